@@ -1,0 +1,56 @@
+defaults:
+  - _self_
+  - method: gradscale
+  - scenario: permuted
+  - data: mnist
+  - logger: wandb
+  - experiment: null
+  # A preset's settings for the chosen method.
+  - optional tuned: ${experiment}/${method}
+  - override hydra/sweeper: checked
+  - override hydra/launcher: stacked
+  - override hydra/help: priorloop
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+hidden: 50
+activation: sigmoid
+batch_size: 250
+shuffle: true
+replay: 0
+init: null
+min_steps: 0
+min_batches: 0
+checkpoint_seconds: 2
+cuda_graph: false
+
+trainer:
+  accelerator: auto
+  devices: 1
+  enable_progress_bar: true
+
+# What a run is built from. The method, scenario and data add their parts to it, and a key is in use
+# exactly when the recipe mentions it.
+recipe:
+  schedule:
+    epochs: ${epochs}
+    batch_size: ${batch_size}
+    shuffle: ${shuffle}
+    min_steps: ${min_steps}
+  stream:
+    replay: ${replay}
+  prior:
+    _target_: priorloop.methods.Prior
+  learner: {}
+  recursion: none
+
+hydra:
+  job:
+    name: priorloop
+  # priorloop writes a run's files itself, after checking that the folder is free.
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}

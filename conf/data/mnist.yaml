@@ -1,0 +1,15 @@
+# @package _global_
+data:
+  name: mnist
+  root: null
+  validation: 0
+  first: null
+  standardize: false
+
+recipe:
+  source:
+    _target_: priorloop.data.sources.mnist
+    root: ${data.root}
+    validation: ${data.validation}
+    first: ${data.first}
+    standardize: ${data.standardize}

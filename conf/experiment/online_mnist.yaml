@@ -1,0 +1,8 @@
+# @package _global_
+# The online-recursion paper: MNIST in one pass.
+defaults:
+  - override /method: recursion
+  - override /scenario: single
+
+experiment: online_mnist
+epochs: 1

@@ -1,0 +1,29 @@
+# @package _global_
+# Fixed random features under an exact Gaussian output layer.
+method: conjugate
+hidden: 2000
+features: fourier
+bandwidth: 1
+prior_precision: 1
+
+recipe:
+  network:
+    kind: conjugate
+    hidden: ${hidden}
+    features: ${features}
+    bandwidth: ${bandwidth}
+    prior_precision: ${prior_precision}
+  prior:
+    _target_: priorloop.methods.ConjugatePrior
+  update:
+    _target_: priorloop.methods.ClosedForm
+  schedule:
+    epochs: 1
+    shuffle: false
+    min_steps: 0
+  recursion: minibatch
+  # Its weights change only when a task ends.
+  evaluations_per_task: 1
+  refuses:
+    replay: its posterior is exact, so replay would count examples twice
+    cuda_graph: it takes no gradient steps

@@ -1,0 +1,33 @@
+# @package _global_
+# Both papers' ideas with a Kronecker-factored posterior, from task to task.
+method: kron
+epochs: 10
+lambda: 3
+lr: ${recipe.default_lr.${activation}}
+anneal: 0.5
+damping: 3
+decay: 0.0001
+dropout: 0
+init_scale: 1
+prior_precision: 100
+
+recipe:
+  default_lr: {sigmoid: 1, relu: 0.1, tanh: 0.1}
+  network:
+    kind: kronecker
+    hidden: ${hidden}
+    activation: ${activation}
+    dropout: ${dropout}
+    init_scale: ${init_scale}
+    prior_precision: ${prior_precision}
+  prior:
+    _target_: priorloop.methods.KroneckerPrior
+    strength: ${lambda}
+    damping: ${damping}
+    decay: ${decay}
+    lr: ${lr}
+  update:
+    _target_: priorloop.methods.BatchScaledMomentum
+    lr: ${lr}
+    anneal: ${anneal}
+  recursion: task

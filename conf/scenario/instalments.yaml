@@ -1,0 +1,6 @@
+# @package _global_
+scenario: instalments
+
+recipe:
+  scenario:
+    _target_: priorloop.data.scenarios.instalments

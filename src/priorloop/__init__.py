@@ -1,0 +1,18 @@
+"""Neural networks that keep learning without their old data: yesterday's posterior is today's prior."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from priorloop.errors import PriorloopError
+
+if TYPE_CHECKING:
+    from priorloop.api import Model, Predictions, load, train
+
+__all__ = ["Model", "Predictions", "PriorloopError", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the API, and so torch, on first use. The command line starts quickly without it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'priorloop' has no attribute {name!r}")
+    return getattr(importlib.import_module("priorloop.api"), name)

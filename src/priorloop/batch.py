@@ -1,0 +1,31 @@
+"""The minibatch, as the stream hands it to a method."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+PASS_ROWS = 500
+"""The examples in each batch of a pass that evaluates, predicts or measures curvature."""
+
+
+class Batch(NamedTuple):
+    """Examples lie along the last axis. A leading axis of length 1 is shared by all members."""
+
+    inputs: Tensor
+    """(members, features + 1, examples). The last feature is the bias's constant 1."""
+    targets: Tensor
+    """(members, classes, examples), one-hot."""
+    mask: Tensor | None
+    """Added to the logits, to shut out the classes that an example does not compete with."""
+    task_size: Tensor
+    """The number of training examples in this task."""
+    remaining: Tensor
+    """The share of this task's minibatches that is left, this one included."""
+
+    @property
+    def size(self) -> int:
+        return self.inputs.shape[-1]
+
+    def masked(self, logits: Tensor) -> Tensor:
+        """Apply the mask to (members, classes, samples, examples) logits."""
+        return logits if self.mask is None else logits + self.mask[:, :, None]

@@ -1,0 +1,69 @@
+"""`priorloop train`: Hydra's entry point."""
+
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from priorloop.cli import prepare_process
+from priorloop.errors import Interrupted, resumable
+from priorloop.experiment.folder import Job, input_digests, locked
+from priorloop.reporting.terminal import results_table
+from priorloop.settings import CONFIG_FOLDER, resolve
+from priorloop.settings.arguments import key_of, prepare
+from priorloop.settings.compose import explain
+from priorloop.storage.results import load_results
+from priorloop.sweep.objective import check_objective, maximising
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> None:
+    sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"}.intersection(arguments))
+    # Hydra reads sys.argv, and takes the overrides only as one unbroken run.
+    overrides = [each for each in arguments if "=" in each and not each.startswith("-")]
+    flags = [each for each in arguments if each not in overrides]
+    sys.argv = ["priorloop train", *flags, *maximising([prepare(each, sweeping) for each in overrides])]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed with advice about Hydra
+    try:
+        hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise explain(error) from None
+    except Interrupted as interruption:
+        if interruption.folder:
+            key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
+            command = ["priorloop", "train", *(each for each in arguments if key_of(each) != key)]
+            interruption.add_note(f"To resume:\n  {shlex.join([*command, f'{key}={interruption.folder}'])}")
+        raise
+
+
+def run(config: DictConfig) -> float | None:
+    """Run one job, here or under any of Hydra's launchers, and return its validation accuracy."""
+    prepare_process()
+    runtime = HydraConfig.get()
+    settings = resolve(runtime.overrides.task, composed=config)
+    folder = Path(runtime.runtime.output_dir)
+    sweep = Path(runtime.sweep.dir).absolute() if runtime.mode == RunMode.MULTIRUN else None
+    if sweep:
+        check_objective(runtime.sweeper, settings)
+    job = Job(settings, folder, input_digests(settings), sweep)
+    with locked(folder), resumable(sweep or folder):
+        job.check_folder()
+        if job.finished:
+            log.info("This run has already finished.")
+            results = load_results(folder)
+        else:
+            from priorloop.experiment.run import run_job
+
+            results = run_job(job)
+    log.info(f"{results_table(results)}\nResults, figures and the model are in {folder}")
+    return results.get("validation_accuracy")

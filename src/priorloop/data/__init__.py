@@ -1,0 +1,1 @@
+"""From files to a stream of minibatches. Nothing here knows about methods."""

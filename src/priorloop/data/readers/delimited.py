@@ -1,0 +1,136 @@
+"""CSV and TSV, as spreadsheets and people write them."""
+
+import csv
+import io
+import itertools
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorloop.data.readers.chunk import Chunk, Request, check_values, open_binary, rows_per_chunk, tidy
+from priorloop.data.readers.columns import column_key, select_columns
+from priorloop.errors import PriorloopError
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN_LINES = 30
+# 1,234 could have a thousands separator, so it alone does not prove a decimal comma.
+_DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+
+
+def read_delimited(path: Path, request: Request) -> Iterator[Chunk]:
+    with io.TextIOWrapper(open_binary(path), encoding="utf-8-sig", newline="") as file:
+        separator, header, header_row = _find_header(path, file, request)
+        selection = select_columns(path, header, request)
+        pick = operator.itemgetter(*selection.features)
+        records = _records(path, file, separator, header, header_row)
+        decimal_comma = None
+        while block := list(itertools.islice(records, rows_per_chunk(len(header)))):
+            rows = [row for row, _ in block]
+            cells = [pick(record) for _, record in block]
+            if len(selection.features) == 1:
+                cells = [(cell,) for cell in cells]
+            try:
+                if decimal_comma:
+                    raise ValueError
+                features = np.array(cells, dtype=np.float64)
+            except ValueError:
+                decimal_comma = decimal_comma or (separator != "," and _has_decimal_comma(cells))
+                features = _parse_each(path, cells, rows, selection.names, decimal_comma)
+            labels = None if selection.label is None else [tidy(record[selection.label]) for _, record in block]
+            yield check_values(path, Chunk(features, labels, selection.names), rows)
+
+
+def _find_header(path: Path, file: IO[str], request: Request) -> tuple[str, list[str], int]:
+    """Choose the line and separator that show most of the wanted names, then most fields.
+
+    That passes over titles and export details. The file is left just after the header.
+    """
+    wanted = {column_key(name) for name in (request.label, *(request.columns or ()))}
+    best, found = (0, 0), None
+    for separator in SEPARATORS:
+        file.seek(0)
+        lines = itertools.islice(file, HEADER_WITHIN_LINES)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        try:
+            for record in reader:
+                keys = [key for key in map(column_key, record) if key]
+                score = len(wanted.intersection(keys)), len(keys)
+                if score > best:
+                    best, found = score, (separator, record, reader.line_num)
+        except csv.Error:  # with the wrong separator, a wide row is one overlong field
+            continue
+    if found is None:
+        raise PriorloopError(f"{path}: the file is empty.")
+    separator, header, line = found
+    if request.columns is None and not request.labelled and _is_data(header):
+        header, line = [str(position) for position in range(len(header))], line - 1
+    file.seek(0)
+    for _ in range(line):
+        next(file)
+    return separator, header, line
+
+
+def _is_data(record: Sequence[str]) -> bool:
+    """Whether a first row holds numbers, other than the 0, 1, 2... that pandas writes as names."""
+    try:
+        return [float(cell) for cell in record] != list(range(len(record)))
+    except ValueError:
+        return False
+
+
+def _records(
+    path: Path, file: IO[str], separator: str, header: Sequence[str], header_row: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line number."""
+    width = max(position for position, name in enumerate(header) if name.strip()) + 1
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    for record in reader:
+        if not any(map(str.strip, record)):
+            continue
+        row = header_row + reader.line_num
+        if len(record) < width or any(map(str.strip, record[width:])):
+            raise PriorloopError(
+                f"{path}, row {row}: {len(record)} fields where the header names {width}. "
+                "The row is cut short, has a stray separator, or is not part of the table."
+            )
+        yield row, record
+
+
+def _has_decimal_comma(cells: Sequence[Sequence[str]]) -> bool:
+    return any(_DECIMAL_COMMA.fullmatch(cell.strip()) for record in cells for cell in record)
+
+
+def _parse_each(
+    path: Path, cells: Sequence[Sequence[str]], rows: Sequence[int], names: Sequence[str], decimal_comma: bool
+) -> NDArray[np.float64]:
+    """The slow path, which knows more spellings and names the cell that is not a number."""
+
+    def parse(cell: str, row: int, name: str) -> float:
+        text = cell.strip().lower().replace("−", "-")
+        if decimal_comma:
+            text = text.replace(".", "?").replace(",", ".")
+        try:
+            return _TRUTH_VALUES[text] if text in _TRUTH_VALUES else float(text)
+        except ValueError:
+            raise PriorloopError(f"{path}, row {row}, column {name!r}: {_complaint(cell)}") from None
+
+    return np.array(
+        [
+            [parse(cell, row, name) for cell, name in zip(record, names, strict=True)]
+            for record, row in zip(cells, rows, strict=True)
+        ]
+    )
+
+
+def _complaint(cell: str) -> str:
+    if not cell.strip():
+        return "the cell is empty. Fill it in, or remove the row."
+    if re.fullmatch(r"[-+\d.,\s]*\d[.,\s]\d[\d.,\s]*", cell):
+        return f"{cell!r} is ambiguous. Save numbers with a decimal point and no thousands separators."
+    return f"{cell[:40]!r} is not a number. Correct it, or train without the column (data.ignore=)."

@@ -1,0 +1,1 @@
+"""From settings to objects, one `Trainer.fit`, and a run's folder."""

@@ -1,0 +1,129 @@
+"""One `Trainer.fit` for a stack of jobs."""
+
+import contextlib
+import dataclasses
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+from lightning.pytorch.utilities.warnings import PossibleUserWarning  # type: ignore[attr-defined]
+
+from priorloop.data.dataset import Dataset
+from priorloop.errors import DivergenceError
+from priorloop.experiment import build, state
+from priorloop.settings import Settings
+from priorloop.storage.checkpoint import Checkpoint, Record
+from priorloop.training.checkpointer import Checkpointer
+from priorloop.training.datamodule import TaskStreamDataModule
+from priorloop.training.graph import GraphedStep
+from priorloop.training.guard import AllDivergedError, DivergenceGuard
+from priorloop.training.module import ContinualModule
+from priorloop.training.progress import Progress
+from priorloop.training.recorder import Recorder
+from priorloop.training.stopwatch import Stopwatch
+from priorloop.training.transitions import PriorRecursionCallback, TaskSwitchCallback
+
+COST_POINTS = 100
+
+
+class Fit:
+    """Builds a stack's objects. `origin` is the model that all go on from, and `resumed` their own checkpoints."""
+
+    def __init__(
+        self,
+        stack: Sequence[Settings],
+        dataset: Dataset,
+        origin: Checkpoint | None = None,
+        resumed: Sequence[Checkpoint] = (),
+    ) -> None:
+        self.stack, self.origin = stack, origin
+        self.device = build.choose_device(stack[0])
+        self.stream = build.build_stream(stack, dataset.to(self.device), origin)
+        build.members_that_fit(stack[0], self.stream)
+        self.learner = build.build_learner(stack, self.stream.curriculum.dataset.schema, self.device)
+        if stored := resumed or ([origin] * len(stack) if origin else []):
+            state.restore(self.learner, self.stream, stored)
+        self.records = [checkpoint.record for checkpoint in resumed] or [Record() for _ in stack]
+        self.earlier = origin.minibatches if origin else 0
+        self.start = resumed[0].minibatches - self.earlier if resumed else 0
+        self.guard = DivergenceGuard()
+        self.stopwatch = Stopwatch(self.device, self.records[0].train_seconds)
+
+    def run(
+        self,
+        save: Callable[[int, Checkpoint], None] | None = None,
+        on_evaluation: Callable[[Record], None] | None = None,
+        evaluate: bool = True,
+        progress: bool = False,
+    ) -> list[Checkpoint | DivergenceError]:
+        """Train to the end of the stream. `save` gets each member's checkpoints along the way."""
+        config, recipe, stream = self.stack[0].config, self.stack[0].recipe, self.stream
+        callbacks: list[Callback] = [self.stopwatch]
+        if recipe["recursion"] != "none":
+            callbacks.append(PriorRecursionCallback(stream, every=recipe["recursion"]))
+        callbacks += [TaskSwitchCallback(stream), self.guard]
+        if evaluate:
+            callbacks.append(Recorder(stream, self.records, self.stopwatch, recipe.get("evaluations_per_task"), on_evaluation))
+        if progress:
+            callbacks.append(Progress(stream, self.start, self.records))
+        if save:
+
+            def save_members(done: int) -> None:
+                for member in range(len(self.stack)):
+                    if isinstance(outcome := self._outcome(member, done), Checkpoint):
+                        save(member, outcome)
+
+            callbacks.append(Checkpointer(save_members, config["checkpoint_seconds"], stream.length, self.guard, self.stopwatch))
+
+        graph = GraphedStep(self.learner) if config["cuda_graph"] else None
+        module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), self.earlier, graph)
+        with _quiet_lightning(), contextlib.suppress(AllDivergedError):
+            self._trainer(callbacks).fit(module, datamodule=TaskStreamDataModule(stream, self.start))
+        return [self._outcome(member, stream.length) for member in range(len(self.stack))]
+
+    def _trainer(self, callbacks: list[Callback]) -> Trainer:
+        ours = {
+            "accelerator": self.device.type,
+            "devices": 1 if self.device.index is None else [self.device.index],
+            "enable_progress_bar": False,
+        }
+        return Trainer(
+            **self.stack[0].config["trainer"] | ours,
+            callbacks=callbacks,
+            max_epochs=1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            # Left to detect Slurm, Lightning would take over the job's signals and requeue it.
+            plugins=[LightningEnvironment()],
+        )
+
+    def _outcome(self, member: int, done: int) -> Checkpoint | DivergenceError:
+        if member in self.guard.diverged:
+            return DivergenceError(self.guard.diverged[member])
+        record = self.records[member]
+        record.train_seconds = self.stopwatch.seconds
+        if done == self.stream.length:
+            record.scores |= {
+                "stack_size": len(self.stack),
+                "device": self.device.type,
+                "schedule": [dataclasses.asdict(stage) for stage in self.stream.stages],
+            }
+        return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done, self.origin)
+
+
+@contextlib.contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's advice, which is about loaders and loggers that are not in use."""
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PossibleUserWarning)
+            warnings.filterwarnings("ignore", module="lightning|.*pytree")
+            yield
+    finally:
+        logger.setLevel(level)

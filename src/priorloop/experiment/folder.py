@@ -1,0 +1,89 @@
+"""A job and its folder, which holds one set of settings and is used by one command at a time."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from priorloop.errors import PriorloopError
+from priorloop.settings.model import Settings, identity
+from priorloop.storage.atomic import PARTIAL_FILES, write
+from priorloop.storage.results import CHECKPOINT_FILE, RESULTS_FILE
+
+CLAIM_FILE = "settings.json"
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so a killed run leaves none behind."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock", timeout=1):
+            for partial in folder.rglob(PARTIAL_FILES):
+                partial.unlink()
+            yield
+    except Timeout:
+        raise PriorloopError(f"{folder} is in use by another command. Wait for it, or choose another folder.") from None
+
+
+def input_digests(settings: Settings) -> dict[str, str]:
+    """A digest of each file that a job learns from, so that changed data is never mistaken for a rerun."""
+    data = settings.config["data"]
+    paths = [settings.config["init"], *data.get("train", ()), *data.get("test", ())]
+    return {path: _digest(Path(path)) for path in paths if path}
+
+
+def _digest(path: Path) -> str:
+    if not path.exists():
+        raise PriorloopError(f"{path}: there is no such file or folder.")
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    files = sorted(file for file in path.rglob("[!.]*") if file.is_file())
+    listing = [(file.relative_to(path).as_posix(), _digest(file)) for file in files]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    folder: Path
+    digests: dict[str, str]
+    sweep: Path | None = None
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / CHECKPOINT_FILE
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / RESULTS_FILE).exists()
+
+    def check_folder(self) -> None:
+        """Refuse a folder that holds another job's work. One with no checkpoint or results is free."""
+        if not (self.finished or self.checkpoint.exists()):
+            return
+        remedy = "Nothing was changed. Choose another folder."
+        try:
+            claim = json.loads((self.folder / CLAIM_FILE).read_bytes())
+            theirs, digests = identity(claim["config"]), claim["inputs"]
+        except (OSError, ValueError, KeyError):
+            raise PriorloopError(f"{self.folder} holds a model with no {CLAIM_FILE}. {remedy}") from None
+        ours: dict[str, Any] = identity(self.settings.config)
+        for key in ["method", *ours, *theirs]:
+            if ours.get(key) != theirs.get(key):
+                raise PriorloopError(f"{self.folder} holds a run with {key}={theirs.get(key)}, not {ours.get(key)}. {remedy}")
+        for path, digest in self.digests.items():
+            if digests.get(path) != digest:
+                raise PriorloopError(f"{self.folder} holds a run from before {path} changed. {remedy}")
+
+    def claim_folder(self) -> None:
+        self.check_folder()
+        if not self.checkpoint.exists():
+            claim = {"config": self.settings.config, "inputs": self.digests}
+            write(self.folder / CLAIM_FILE, json.dumps(claim, indent=1).encode())

@@ -1,0 +1,77 @@
+"""Update rules that follow the gradient."""
+
+import torch
+from torch import Tensor, nn
+
+from priorloop.methods.parts import Step, Update
+from priorloop.networks import GaussianNetwork, Network
+
+
+class Momentum(Update[Network]):
+    """v ← 0.9·v + gradient, and θ ← θ − rate·v."""
+
+    def __init__(self, network: Network, lr: Tensor, anneal: Tensor) -> None:
+        super().__init__(network, lr, anneal)
+        self.velocity = nn.Buffer(torch.zeros_like(network.theta))
+
+    def change(self, gradient: Tensor, rate: Tensor, step: Step[Network]) -> Tensor:
+        return torch.add(gradient, self.velocity, alpha=0.9, out=self.velocity) * -rate
+
+    def finish_task(self, network: Network) -> None:
+        self.velocity.zero_()
+
+
+class Adam(Update[Network]):
+    """Kingma and Ba (2015), with a rate per member, and started afresh on each task."""
+
+    FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-8
+
+    def __init__(self, network: Network, lr: Tensor, anneal: Tensor) -> None:
+        super().__init__(network, lr, anneal)
+        self.first = nn.Buffer(torch.zeros_like(network.theta))
+        self.second = nn.Buffer(torch.zeros_like(network.theta))
+        self.count = nn.Buffer(torch.zeros_like(self.lr))
+
+    def rate(self, step: Step[Network]) -> Tensor:
+        """0, for a step that is bounded whatever the gradient, so that no prior damps it."""
+        return torch.zeros_like(self.lr)
+
+    def change(self, gradient: Tensor, rate: Tensor, step: Step[Network]) -> Tensor:
+        self.count.add_(1)
+        self.first.lerp_(gradient, 1 - self.FIRST_DECAY)
+        self.second.lerp_(gradient * gradient, 1 - self.SECOND_DECAY)
+        correction = (1 - self.SECOND_DECAY**self.count).sqrt_()
+        size = super().rate(step) * correction / (self.FIRST_DECAY**self.count - 1)
+        return (self.first * size).div_(self.second.sqrt().add_(self.EPSILON * correction))
+
+    def finish_task(self, network: Network) -> None:
+        for state in self.buffers():
+            state.zero_()
+
+
+def optimizer(network: Network, kind: str, lr: Tensor, anneal: Tensor) -> Update[Network]:
+    return {"sgd": Update, "momentum": Momentum, "adam": Adam}[kind](network, lr, anneal)
+
+
+class VariationalDescent(Update[GaussianNetwork]):
+    """Plain SGD at `lr` for μ and `rho_lr` for ρ."""
+
+    def __init__(self, network: GaussianNetwork, lr: Tensor, rho_lr: Tensor, anneal: Tensor) -> None:
+        super().__init__(network, lr, anneal)
+        self.lr = torch.stack([lr, rho_lr], 1)
+
+
+class ScaledDescent(VariationalDescent):
+    """μ ← μ − lr·(λ + σ)·∂loss/∂μ, while ρ takes an unscaled step (the gradient-scaling paper, §2.3).
+
+    Certain weights move least. It is plain SGD, since Adam would normalise the scale away.
+    """
+
+    def __init__(self, network: GaussianNetwork, lr: Tensor, rho_lr: Tensor, anneal: Tensor, floor: Tensor) -> None:
+        super().__init__(network, lr, rho_lr, anneal)
+        self.floor = floor
+
+    def rate(self, step: Step[GaussianNetwork]) -> Tensor:
+        rate = super().rate(step).expand_as(step.network.theta).clone()
+        rate[:, 0].mul_(step.network.sigma + self.floor)
+        return rate

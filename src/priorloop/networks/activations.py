@@ -1,0 +1,24 @@
+"""Hidden activations, each with the fused kernel for its derivative."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Activation(NamedTuple):
+    apply: Callable[..., Tensor]
+    """(pre-activations, out=) -> outputs"""
+    chain: Callable[[Tensor, Tensor], Tensor]
+    """(gradient, outputs) -> the gradient times the slope"""
+
+
+ACTIVATIONS = {
+    "sigmoid": Activation(torch.sigmoid, torch.ops.aten.sigmoid_backward.default),
+    "tanh": Activation(torch.tanh, torch.ops.aten.tanh_backward.default),
+    "relu": Activation(
+        lambda inputs, out: torch.clamp(inputs, min=0, out=out),
+        lambda gradient, outputs: torch.ops.aten.threshold_backward.default(gradient, outputs, 0),
+    ),
+}

@@ -1,0 +1,61 @@
+"""Fixed random hidden layers. Each maps (members, inputs + 1, examples) to (members, width, examples)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from priorloop.errors import PriorloopError
+from priorloop.networks.algebra import product
+from priorloop.randomness import Randomness
+
+
+class FourierFeatures(nn.Module):
+    """h = cos(x·W + b), whose inner products approach a Gaussian kernel (Rahimi and Recht 2007).
+
+    W is N(0, bandwidth²/v), where v = min(inputs, 50) is the total variance of scaled inputs.
+    """
+
+    def __init__(self, shape: Sequence[int], width: int, bandwidth: float, randomness: Randomness) -> None:
+        super().__init__()
+        inputs = math.prod(shape)
+        directions = randomness.normal(width, inputs) * bandwidth / math.sqrt(min(inputs, 50))
+        projection = torch.cat([directions, 2 * math.pi * randomness.uniform(width, 1)], 2)
+        self.projection = nn.Buffer(projection.expand(randomness.members, -1, -1).clone())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return product(self.projection, inputs).cos_()
+
+
+class PatchFeatures(nn.Module):
+    """h = √(mean of ReLU(filter ∗ x + b) over each cell of a 4 × 4 grid), with random 7 × 7 filters.
+
+    Random filters with pooling follow Saxe et al. (2011). Filters have norm `bandwidth` and sum 0.
+    """
+
+    SIDE, GRID = 7, 4
+
+    def __init__(self, shape: Sequence[int], width: int, bandwidth: float, randomness: Randomness) -> None:
+        super().__init__()
+        if len(shape) not in (2, 3) or min(shape[:2]) < self.SIDE:
+            raise PriorloopError(f"features=patches needs images of at least {self.SIDE} pixels a side.")
+        self.shape, self.width = (*shape[:2], math.prod(shape[2:])), width
+        count = math.ceil(width / self.GRID**2)
+        filters = randomness.normal(count, self.shape[2] * self.SIDE**2)
+        filters = bandwidth * nn.functional.normalize(filters - filters.mean(2, keepdim=True), dim=2)
+        filters = filters.unflatten(2, (-1, self.SIDE, self.SIDE))
+        self.filters = nn.Buffer(filters.expand(randomness.members, *filters.shape[1:]).clone())
+        self.biases = nn.Buffer((-0.3 * randomness.uniform(count)).expand(randomness.members, -1).clone())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        images = inputs.mT[:, :, :-1].unflatten(2, self.shape).contiguous().movedim(-1, 2)
+        images = images.expand(len(self.filters), *images.shape[1:])
+        return torch.stack([self._pool(*member) for member in zip(images, self.filters, self.biases, strict=True)])
+
+    def _pool(self, images: Tensor, filters: Tensor, biases: Tensor) -> Tensor:
+        responses = nn.functional.conv2d(images, filters, biases, stride=2, padding=1).relu_()
+        return nn.functional.adaptive_avg_pool2d(responses, self.GRID).sqrt_().flatten(1)[:, : self.width].T
+
+
+FEATURES = {"fourier": FourierFeatures, "patches": PatchFeatures}

@@ -1,0 +1,1 @@
+"""Metrics, figures, W&B and sweep reports. Nothing here knows about methods."""

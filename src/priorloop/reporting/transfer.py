@@ -1,0 +1,18 @@
+"""What the accuracy matrix says about a whole run."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+
+def transfer_metrics(initial: Sequence[float], accuracy: Sequence[Sequence[float]]) -> dict[str, float | None]:
+    """`accuracy[i][j]` is on task j after task i, and `initial` is before any. One task has no transfer.
+
+    Forgetting follows Chaudhry et al. (2018), and the transfers Lopez-Paz and Ranzato (2017).
+    """
+    final, earlier = accuracy[-1], range(len(accuracy) - 1)
+    terms = {
+        "forgetting": [max(row[j] for row in accuracy[j:-1]) - final[j] for j in earlier],
+        "backward_transfer": [final[j] - accuracy[j][j] for j in earlier],
+        "forward_transfer": [accuracy[j][j + 1] - initial[j + 1] for j in earlier],
+    }
+    return {"average_accuracy": fmean(final)} | {name: fmean(each) if each else None for name, each in terms.items()}

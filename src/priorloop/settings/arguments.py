@@ -1,0 +1,46 @@
+"""Preparing what the user typed for Hydra's parser."""
+
+import re
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+GROUPS = ("method", "scenario", "data", "logger", "experiment")
+PATH_KEYS = ("init", "data.root", "data.train", "data.test", "data.label", "data.ignore")
+FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def prepare(argument: str, sweeping: bool = False) -> str:
+    """Quote paths, whose spaces and letters Hydra's grammar lacks, and let any key compose.
+
+    With `++`, Hydra accepts a key that the method does not define. `resolve` then says what is wrong
+    with it, or, in a sweep, drops it from the jobs that do not use it.
+    """
+    if argument.startswith(("-", "~")) or "=" not in argument:
+        return argument
+    key, value = key_of(argument), argument.partition("=")[2]
+    if key in FOLDER_KEYS:
+        return f"{key}={_quote(re.sub(r'^~(?=/|$)', '${oc.env:HOME}', value))}"
+    if key in GROUPS:
+        return f"{key}={value}"
+    if key.startswith("hydra") or "/" in key or "@" in key:
+        return argument
+    if key in PATH_KEYS:
+        value = _quote_each(value, sweeping)
+    return f"++{key}={value}"
+
+
+def _quote_each(value: str, sweeping: bool) -> str:
+    """Commas separate the entries of a list, and a sweep's choices. Elsewhere they belong to the path."""
+    if not (sweeping or (value.startswith("[") and value.endswith("]"))):
+        return _quote(value)
+    return re.sub(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""", lambda entry: _quote(entry[1].strip()), value)
+
+
+def _quote(text: str) -> str:
+    if text == "null" or re.fullmatch(r"""'.*'|".*\"""", text):
+        return text
+    return QuotedString(text, Quote.single).with_quotes()

@@ -1,0 +1,164 @@
+"""Composing overrides into settings, and refusing those that would silently do nothing."""
+
+import contextlib
+import difflib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from priorloop.errors import PriorloopError
+from priorloop.settings.arguments import GROUPS, key_of
+from priorloop.settings.model import COSMETIC_KEYS, Settings, identity
+from priorloop.settings.values import KNOWN_KEYS, TRAINER_KEYS, validate
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries conf/ inside the package, and a checkout has it at the top.
+CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+ALWAYS_USED = frozenset([*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)])
+INHERITED_PARTS = ("network", "prior", "update", "learner", "recursion", "stream")
+FIXED_BY_INIT = ("method", "hidden", "activation", "features", "bandwidth", "sigma0", "init_sd", "init_scale")
+SIZE_RULES = {"epochs": "min_steps", "batch_size": "min_batches"}
+
+
+@contextlib.contextmanager
+def hydra_session() -> Iterator[None]:
+    """Let `resolve` run outside the command line, and leave a caller's own Hydra as it was."""
+    previous = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+            yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise explain(error) from None
+    finally:
+        GlobalHydra.instance().hydra = previous
+
+
+def resolve(
+    overrides: Sequence[str], inherited: dict[str, Any] | None = None, composed: DictConfig | None = None
+) -> Settings:
+    """One job's settings.
+
+    `inherited` is the config of a model to go on from, in place of `init=`. `composed` is Hydra's
+    composition of the overrides, where it has made one already.
+    """
+    settings, used = _settle(overrides, inherited, composed)
+    _refuse_unused(overrides, settings, used)
+    return settings
+
+
+def resolve_sweep(grid: Sequence[Sequence[str]]) -> dict[tuple[str, ...], Settings]:
+    """Each distinct job's settings, under the overrides that it uses. A typed key must serve some job."""
+    settled = [_settle(overrides) for overrides in grid]
+    used_anywhere = set().union(*(used for _, used in settled))
+    jobs: dict[str, tuple[tuple[str, ...], Settings]] = {}
+    for overrides, (settings, used) in zip(grid, settled, strict=True):
+        _refuse_unused(overrides, settings, used_anywhere)
+        kept = tuple(override for override in overrides if key_of(override) in used)
+        jobs.setdefault(json.dumps(identity(settings.config), sort_keys=True), (kept, settings))
+    return dict(jobs.values())
+
+
+def explain(error: Exception) -> PriorloopError:
+    """One of Hydra's errors, without its search paths and internals."""
+    if isinstance(error, MissingConfigException) and error.options:
+        choice = str(error.missing_cfg_file).replace("/", "=", 1)
+        return PriorloopError(f"{choice}: there is no such choice. Pick one of: {', '.join(error.options)}.")
+    if override := getattr(error, "override", None):
+        return PriorloopError(f"{override.lstrip('+')}: this cannot be read. Write KEY=VALUE, or KEY=[A,B] for a list.")
+    if ambiguous := re.match(r"Ambiguous value for argument '\+*(.*)'", str(error)):
+        return PriorloopError(f"{ambiguous[1]}: add -m to sweep over these values, or write a list as [A,B].")
+    return PriorloopError(str(error).strip().splitlines()[0])
+
+
+def _settle(
+    overrides: Sequence[str], inherited: dict[str, Any] | None = None, composed: DictConfig | None = None
+) -> tuple[Settings, set[str]]:
+    """The settings, and the keys that they use."""
+    typed = set(map(key_of, overrides))
+    config = hydra.compose("config", list(overrides)) if composed is None else composed
+    if init := validate({"init": config.init})["init"]:
+        from priorloop.storage.checkpoint import load_finished  # needs torch
+
+        inherited = load_finished(Path(init)).config
+    if inherited and "method" not in typed:
+        config = hydra.compose("config", [*overrides, f"method={inherited['method']}"])
+    raw: Any = OmegaConf.to_container(config.recipe)
+    used = _mentioned(raw) | ALWAYS_USED
+    # A default may look up a typed key, as lr does the activation, so typed keys are checked first.
+    validate(_values(config, used & typed))
+    if inherited:
+        for key in _mentioned([raw[part] for part in INHERITED_PARTS]) & inherited.keys() - typed:
+            config[key] = inherited[key]
+    for key, rule in SIZE_RULES.items():
+        if key in typed and rule not in typed:
+            config[rule] = 0
+    values = validate(_values(config, used))
+    recipe: Any = OmegaConf.to_container(OmegaConf.create({**values, "recipe": raw}).recipe, resolve=True)
+    _check(values, recipe, inherited)
+    return Settings(values, recipe), used
+
+
+def _mentioned(recipe: object) -> set[str]:
+    return set(re.findall(r"\$\{([\w.]+)\}", json.dumps(recipe)))
+
+
+def _values(config: DictConfig, keys: set[str]) -> dict[str, Any]:
+    values = {key: config[key] for key in config if key in keys or key in ("data", "trainer")}
+    plain: Any = {
+        key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        for key, value in values.items()
+    }
+    plain["data"] = {key: value for key, value in plain["data"].items() if key == "name" or f"data.{key}" in keys}
+    return dict(plain)
+
+
+def _check(values: dict[str, Any], recipe: dict[str, Any], inherited: dict[str, Any] | None) -> None:
+    """Refuse combinations that make no sense."""
+    job = f"method={values['method']} scenario={values['scenario']}"
+    for key, reason in recipe.get("refuses", {}).items():
+        if inherited if key == "init" else values.get(key):
+            raise PriorloopError(f"{key} cannot be used with {job}: {reason}.")
+    for key, most in recipe.get("at_most", {}).items():
+        if values[key] > most:
+            raise PriorloopError(f"{key}={values[key]:g}: method={values['method']} needs a value from 0 to {most}.")
+    for key in FIXED_BY_INIT:
+        if inherited and values.get(key) != inherited.get(key):
+            raise PriorloopError(f"{key}={values.get(key)}: the model to go on from has {key}={inherited.get(key)}. Drop the key.")
+    train, test = values["data"].get("train"), values["data"].get("test", [])
+    if train == []:
+        raise PriorloopError("data=files needs data.train=FILE, or data.train=[A,B] for a task per file.")
+    if train and len(test) not in (0, 1, len(train)):
+        raise PriorloopError(f"data.test needs one file, or one for each of data.train's {len(train)}.")
+
+
+def _refuse_unused(overrides: Sequence[str], settings: Settings, used: set[str]) -> None:
+    for key in map(key_of, overrides):
+        if key not in used:
+            raise PriorloopError(_why_unused(key, settings, used))
+
+
+def _why_unused(key: str, settings: Settings, used: set[str]) -> str:
+    config = settings.config
+    if key in KNOWN_KEYS:
+        owner = f"method={config['method']}"
+        if key.startswith("data."):
+            owner = f"data={config['data']['name']}"
+        elif key in ("tasks", "angle"):
+            owner = f"scenario={config['scenario']}"
+        return f"{owner} does not use {key}, so it would change nothing. Remove it, or choose another."
+    if key.startswith("trainer."):
+        return (
+            f"{key} is not allowed, since priorloop runs the stream itself (see epochs, tasks and batch_size). "
+            f"The trainer takes: {', '.join(sorted(TRAINER_KEYS))}."
+        )
+    close = difflib.get_close_matches(key, sorted(KNOWN_KEYS | used), n=1)
+    return f"there is no key {key}. " + (f"Did you mean {close[0]}?" if close else "See --help.")

@@ -1,0 +1,1 @@
+"""Files that outlive a run: checkpoints and results, with their format versions."""

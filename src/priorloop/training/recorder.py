@@ -1,0 +1,103 @@
+"""Measuring every member as it learns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from priorloop.batch import Batch
+from priorloop.data.stream import Position, Stream
+from priorloop.methods import Learner
+from priorloop.networks import Network
+from priorloop.reporting import metrics
+from priorloop.storage.checkpoint import Record
+from priorloop.training.module import ContinualModule, StreamCallback
+from priorloop.training.stopwatch import Stopwatch
+
+EVALUATIONS_PER_EPOCH = 4
+EVALUATIONS_PER_RUN = 45
+PICTURES = 5
+PICTURED_UNITS = 10
+
+
+class Recorder(StreamCallback):
+    """Evaluates every task from the start, with the mean weights, and scores the posterior at the end."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        records: Sequence[Record],
+        stopwatch: Stopwatch,
+        evaluations_per_task: int | None = None,
+        on_evaluation: Callable[[Record], None] | None = None,
+    ) -> None:
+        self.stream, self.records, self.stopwatch, self.on_evaluation = stream, records, stopwatch, on_evaluation
+        most = evaluations_per_task or max(1, EVALUATIONS_PER_RUN // len(stream.stages))
+        self._evaluated = set()
+        for stage in stream.stages:
+            count = min(most, EVALUATIONS_PER_EPOCH * stage.epochs)
+            self._evaluated |= {stage.start + (stage.stop - stage.start) * (i + 1) // count for i in range(count)}
+        # Weights change fastest at first, so the pictures come at growing intervals.
+        self._pictured = {round(stream.length ** ((i + 1) / PICTURES)) for i in range(PICTURES)}
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if not self.records[0].accuracy:
+            with self.stopwatch.paused():
+                self._evaluate(pl_module.learner.network, step=0, task=0, for_matrix=True)
+
+    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+        learner, done = module.learner, position.number + 1
+        step = done * learner.steps
+        if module.costs or done in self._evaluated or done in self._pictured:
+            with self.stopwatch.paused():
+                for offset, terms in enumerate(module.costs, 1):
+                    columns = {"cost": sum(terms.values(), torch.zeros(())), **terms}
+                    self._note(step - learner.steps + offset, position.task, columns)
+                if done in self._evaluated:
+                    self._evaluate(learner.network, step, position.task, for_matrix=position.last)
+                if done in self._pictured:
+                    for record, picture in zip(self.records, _first_units(learner.network, learner.network.mean), strict=True):
+                        record.weights[step] = picture
+                if done == self.stream.length:
+                    self._score(learner)
+
+    def _note(self, step: int, task: int, columns: dict[str, torch.Tensor]) -> None:
+        values = torch.stack([column.double() for column in columns.values()], 1).tolist()
+        for record, row in zip(self.records, values, strict=True):
+            if not record.history or record.history[-1]["step"] != step:
+                record.history.append({"step": step, "task": task + 1})
+            record.history[-1].update(zip(columns, row, strict=True))
+
+    def _accuracies(self, network: Network, split: str, learning: int) -> torch.Tensor:
+        """(members, tasks)"""
+        passes = (self.stream.evaluation_pass(task, getattr(task.split, split), learning) for task in self.stream.tasks)
+        return torch.stack([metrics.accuracy(lambda x: network.forward(x).logits, each) for each in passes], 1)
+
+    def _evaluate(self, network: Network, step: int, task: int, for_matrix: bool) -> None:
+        accuracies = self._accuracies(network, "test", task)
+        self._note(step, task, {f"accuracy_{number}": column for number, column in enumerate(accuracies.T, 1)})
+        for record, row in zip(self.records, accuracies.tolist(), strict=True):
+            if for_matrix:
+                record.accuracy.append(row)
+                record.boundaries += [step] if step else []
+            if self.on_evaluation:
+                self.on_evaluation(record)
+
+    def _score(self, learner: Learner) -> None:
+        network, stream, last = learner.network, self.stream, len(self.stream.tasks) - 1
+        sampler = network.sampler(learner.randomness.seek("predict"))
+        passes = (stream.evaluation_pass(task, task.split.test, last) for task in stream.tasks)
+        nll, ece = torch.stack([metrics.nll_and_ece(sampler, each) for each in passes], 2).tolist()
+        scores = {"nll": nll, "ece": ece}
+        if all(len(task.split.validation) for task in stream.tasks):
+            scores["validation_accuracy"] = self._accuracies(network, "validation", last).mean(1).tolist()
+        sigma = network.standard_deviation()
+        for member, record in enumerate(self.records):
+            record.scores = {name: values[member] for name, values in scores.items()}
+            record.units_are_classes = len(network.shapes) == 1
+            record.sigma = None if sigma is None else _first_units(network, sigma)[member]
+
+
+def _first_units(network: Network, flat: torch.Tensor) -> list[torch.Tensor]:
+    return [units.to("cpu", copy=True) for units in network.layers(flat)[0][:, :PICTURED_UNITS, :-1]]
