@@ -9,10 +9,12 @@ lambda: 0.3
 epochs: 15
 lr: ${recipe.default_lr.${activation}}
 rho_lr: 300
+anneal: 0.5
+kl_weight: 0.1
 recursion: task
 
 recipe:
-  default_lr: {sigmoid: 3, relu: 0.4, tanh: 0.4}
+  default_lr: {sigmoid: 8, relu: 1, tanh: 1}
   update:
     _target_: priorloop.methods.ScaledDescent
     rho_lr: ${rho_lr}

@@ -8,17 +8,15 @@ anneal: 0.5
 damping: 3
 decay: 0.0001
 dropout: 0
-init_scale: 1
 prior_precision: 100
 
 recipe:
-  default_lr: {sigmoid: 1, relu: 0.1, tanh: 0.1}
+  default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1}
   network:
     kind: kronecker
     hidden: ${hidden}
     activation: ${activation}
     dropout: ${dropout}
-    init_scale: ${init_scale}
     prior_precision: ${prior_precision}
   prior:
     _target_: priorloop.methods.KroneckerPrior

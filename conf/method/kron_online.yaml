@@ -6,20 +6,18 @@ defaults:
 
 method: kron_online
 lr: ${recipe.default_lr.${activation}}
-damping: 60
+damping: 100
 output_damping: 0.2
 cap: 2
 momentum: 0.5
-init_scale: 1
 prior_precision: 100
 
 recipe:
-  default_lr: {sigmoid: 4, relu: 1.2, tanh: 1.2}
+  default_lr: {sigmoid: 3, relu: 1, tanh: 1}
   network:
     kind: kronecker
     hidden: ${hidden}
     activation: ${activation}
-    init_scale: ${init_scale}
     prior_precision: ${prior_precision}
   prior:
     _target_: priorloop.methods.OnlineKroneckerPrior

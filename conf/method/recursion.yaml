@@ -14,7 +14,7 @@ rho_lr: 1
 recursion: minibatch
 
 recipe:
-  default_lr: {sigmoid: 1, relu: 0.2, tanh: 0.2}
+  default_lr: {sigmoid: 2, relu: 0.2, tanh: 0.2}
   update:
     _target_: priorloop.methods.VariationalDescent
     rho_lr: ${rho_lr}

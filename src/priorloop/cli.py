@@ -2,12 +2,12 @@
 
 import gc
 import importlib
-import logging
 import signal
 import sys
 from collections.abc import Sequence
 
-from priorloop.errors import Interrupted, PriorloopError
+from priorloop.errors import Interrupted
+from priorloop.process import exiting_on_error, prepare_process
 
 COMMANDS = {
     "train": "learn a stream of tasks, or sweep with -m",
@@ -28,24 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
-        importlib.import_module(f"priorloop.commands.{name}").main(rest)
-    except (PriorloopError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        with exiting_on_error():
+            importlib.import_module(f"priorloop.commands.{name}").main(rest)
     except Interrupted as interruption:
         print("\nInterrupted.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
         sys.exit(128 + interruption.signal)
     finally:
         gc.freeze()  # or Python walks every one of torch's objects on the way out
-
-
-def prepare_process() -> None:
-    """Set up a process that priorloop owns. Library calls leave all this alone."""
-    # Importing torch and Lightning makes a million lasting objects, which the collector would keep rescanning.
-    gc.set_threshold(200_000)
-    for name in ("priorloop", "hydra_plugins"):
-        logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
-        logger.setLevel(logging.INFO)
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -1,5 +1,6 @@
 """`priorloop train`: Hydra's entry point."""
 
+import gc
 import logging
 import os
 import shlex
@@ -8,15 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import hydra
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from priorloop.cli import prepare_process
 from priorloop.errors import Interrupted, resumable
 from priorloop.experiment.folder import Job, input_digests, locked
+from priorloop.process import exiting_on_error, prepare_process
 from priorloop.reporting.terminal import results_table
 from priorloop.settings import CONFIG_FOLDER, resolve
 from priorloop.settings.arguments import key_of, prepare
@@ -50,9 +52,16 @@ def run(config: DictConfig) -> float | None:
     """Run one job, here or under any of Hydra's launchers, and return its validation accuracy."""
     prepare_process()
     runtime = HydraConfig.get()
+    if runtime.mode == RunMode.MULTIRUN:
+        gc.collect()  # under Hydra's basic launcher, the last job's data is still in this process
+        return _run(config, runtime, sweep=Path(runtime.sweep.dir).absolute())
+    with exiting_on_error():  # before Hydra can add a line of its own
+        return _run(config, runtime, sweep=None)
+
+
+def _run(config: DictConfig, runtime: HydraConf, sweep: Path | None) -> float | None:
     settings = resolve(runtime.overrides.task, composed=config)
     folder = Path(runtime.runtime.output_dir)
-    sweep = Path(runtime.sweep.dir).absolute() if runtime.mode == RunMode.MULTIRUN else None
     if sweep:
         check_objective(runtime.sweeper, settings)
     job = Job(settings, folder, input_digests(settings), sweep)

@@ -80,7 +80,7 @@ def fit_scaling(features: NDArray[Any], rows: NDArray[np.intp]) -> tuple[Tensor,
     values = features.reshape(len(features), -1)
     blocks = np.array_split(rows, math.ceil(len(rows) / rows_per_chunk(values.shape[1])))
     mean = sum(values[block].sum(0, dtype=np.float64) for block in blocks) / len(rows)
-    variance = sum(np.square(values[block] - mean).sum(0) for block in blocks) / len(rows)
+    variance = np.sum([np.square(values[block] - mean).sum(0) for block in blocks], 0) / len(rows)
     reach = np.max([np.abs(values[block] - mean).max(0) for block in blocks], 0)
     if features.ndim > 2:
         spread = np.full_like(mean, np.sqrt(variance.mean()))

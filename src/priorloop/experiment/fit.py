@@ -65,7 +65,9 @@ class Fit:
             callbacks.append(PriorRecursionCallback(stream, every=recipe["recursion"]))
         callbacks += [TaskSwitchCallback(stream), self.guard]
         if evaluate:
-            callbacks.append(Recorder(stream, self.records, self.stopwatch, recipe.get("evaluations_per_task"), on_evaluation))
+            callbacks.append(
+                Recorder(stream, self.records, self.stopwatch, recipe.get("evaluations_per_task"), on_evaluation)
+            )
         if progress:
             callbacks.append(Progress(stream, self.start, self.records))
         if save:
@@ -75,7 +77,9 @@ class Fit:
                     if isinstance(outcome := self._outcome(member, done), Checkpoint):
                         save(member, outcome)
 
-            callbacks.append(Checkpointer(save_members, config["checkpoint_seconds"], stream.length, self.guard, self.stopwatch))
+            callbacks.append(
+                Checkpointer(save_members, config["checkpoint_seconds"], stream.length, self.guard, self.stopwatch)
+            )
 
         graph = GraphedStep(self.learner) if config["cuda_graph"] else None
         module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), self.earlier, graph)

@@ -77,7 +77,9 @@ class Job:
         ours: dict[str, Any] = identity(self.settings.config)
         for key in ["method", *ours, *theirs]:
             if ours.get(key) != theirs.get(key):
-                raise PriorloopError(f"{self.folder} holds a run with {key}={theirs.get(key)}, not {ours.get(key)}. {remedy}")
+                raise PriorloopError(
+                    f"{self.folder} holds a run with {key}={theirs.get(key)}, not {ours.get(key)}. {remedy}"
+                )
         for path, digest in self.digests.items():
             if digests.get(path) != digest:
                 raise PriorloopError(f"{self.folder} holds a run from before {path} changed. {remedy}")

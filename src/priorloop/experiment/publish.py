@@ -3,7 +3,6 @@
 import contextlib
 import platform
 from importlib.metadata import version
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -29,8 +28,8 @@ def open_tracker(job: Job) -> contextlib.AbstractContextManager["Tracker | None"
     return Tracker(job.folder, job.settings.config, job.sweep)
 
 
-def publish(folder: Path, checkpoint: Checkpoint, tracker: "Tracker | None") -> Results:
-    record = checkpoint.record
+def publish(job: Job, checkpoint: Checkpoint, tracker: "Tracker | None") -> Results:
+    folder, record = job.folder, checkpoint.record
     initial, *accuracy = record.accuracy
     results = {
         "config": checkpoint.config,
@@ -41,11 +40,15 @@ def publish(folder: Path, checkpoint: Checkpoint, tracker: "Tracker | None") -> 
         "average_nll": fmean(record.scores["nll"]),
         "average_ece": fmean(record.scores["ece"]),
         "train_seconds": record.train_seconds,
+        "inputs": job.digests,
         "classes": checkpoint.schema.classes,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
     }
     columns = list(dict.fromkeys(column for row in record.history for column in row))
-    write(folder / HISTORY_FILE, csv_bytes([columns, *([row.get(column) for column in columns] for row in record.history)]))
+    write(
+        folder / HISTORY_FILE,
+        csv_bytes([columns, *([row.get(column) for column in columns] for row in record.history)]),
+    )
     images = draw_figures(record, checkpoint.schema)
     figures = [folder / "figures" / f"{name}.png" for name in images]
     for path, image in zip(figures, images.values(), strict=True):

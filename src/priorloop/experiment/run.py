@@ -30,7 +30,7 @@ def run_job(job: Job) -> Results:
     resumed = [checkpoints.load(job.checkpoint)] if job.checkpoint.exists() else []
     if resumed and resumed[0].finished:
         with open_tracker(job) as tracker:
-            return publish(job.folder, resumed[0], tracker)
+            return publish(job, resumed[0], tracker)
     fit = Fit([job.settings], *load_inputs(job), resumed)
     if resumed:
         log.info(f"Resuming after minibatch {fit.start:,} of {fit.stream.length:,}.")
@@ -44,7 +44,7 @@ def run_job(job: Job) -> Results:
         _keep(job, outcome)
         if isinstance(outcome, DivergenceError):
             raise outcome
-        return publish(job.folder, outcome, tracker)
+        return publish(job, outcome, tracker)
 
 
 def train_stack(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None) -> list[DivergenceError | None]:

@@ -20,7 +20,9 @@ def restore(learner: Learner, stream: Stream, checkpoints: Sequence[Checkpoint])
     state = learner.state_dict()
     for member, checkpoint in enumerate(checkpoints):
         if state.keys() != checkpoint.state_dict.keys():
-            raise PriorloopError(f"the checkpoint's state does not fit method={checkpoint.config['method']} with these settings.")
+            raise PriorloopError(
+                f"the checkpoint's state does not fit method={checkpoint.config['method']} with these settings."
+            )
         for name, stored in checkpoint.state_dict.items():
             state[name][(member, *map(slice, stored.shape))] = stored
     learner.load_state_dict(state)
@@ -30,7 +32,13 @@ def restore(learner: Learner, stream: Stream, checkpoints: Sequence[Checkpoint])
 
 
 def snapshot(
-    learner: Learner, stream: Stream, member: int, settings: Settings, record: Record, done: int, origin: Checkpoint | None
+    learner: Learner,
+    stream: Stream,
+    member: int,
+    settings: Settings,
+    record: Record,
+    done: int,
+    origin: Checkpoint | None,
 ) -> Checkpoint:
     """One member's checkpoint, after `done` of this run's minibatches."""
 

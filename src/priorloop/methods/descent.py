@@ -50,7 +50,8 @@ class Adam(Update[Network]):
 
 
 def optimizer(network: Network, kind: str, lr: Tensor, anneal: Tensor) -> Update[Network]:
-    return {"sgd": Update, "momentum": Momentum, "adam": Adam}[kind](network, lr, anneal)
+    rules: dict[str, type[Update[Network]]] = {"sgd": Update, "momentum": Momentum, "adam": Adam}
+    return rules[kind](network, lr, anneal)
 
 
 class VariationalDescent(Update[GaussianNetwork]):

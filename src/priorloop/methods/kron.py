@@ -14,7 +14,7 @@ from priorloop.methods.curvature import add_kronecker_factors
 from priorloop.methods.descent import Momentum
 from priorloop.methods.parts import Prior, Step
 from priorloop.networks import KroneckerNetwork, Network
-from priorloop.networks.algebra import eigenbasis, inverse, plus_identity, product
+from priorloop.networks.algebra import eigenbasis, inverse, mean_diagonal, plus_identity, product
 from priorloop.randomness import Randomness
 
 REFERENCE_WIDTH = 100
@@ -40,32 +40,38 @@ class KroneckerPrior(Prior[KroneckerNetwork]):
 
     def prepare(self, network: KroneckerNetwork, task_size: int) -> None:
         self._decay = (self.decay + 1 / task_size)[:, 0]
+        self._has_past = bool(network.count.any())
         self._layers = []
-        output_factors = network.output_factors()
-        _guard_new_classes(output_factors[-1])
+        output_factors = _guard_against_new_classes(network.output_factors())
         for index, (factors, output_factor) in enumerate(zip(network.factors, output_factors, strict=True)):
             # The curvature of a layer that reads hidden units grows with their number.
             gain = min(1, REFERENCE_WIDTH / (factors.inputs.shape[1] - 1)) if index else 1
             stiffness = gain * self.strength * output_factor
             damping = torch.minimum(self.damping, 1 / (self.lr * eigenbasis(stiffness)[0][:, -1:, None]))
             scale = inverse(plus_identity(factors.inputs / (task_size * damping), 1))
-            self._layers.append((damping * stiffness, gain * scale, 1 / gain))
+            self._layers.append((damping * stiffness, gain * scale, gain))
 
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[KroneckerNetwork]) -> Tensor:
         network = step.network
         offset = network.mean - self.anchor
         gradients = network.layers(gradient[:, 0].addcmul_(offset, self._decay))
-        for layer, delta, (stiffness, scale, ungain) in zip(gradients, network.layers(offset), self._layers, strict=True):
-            pull = product(stiffness, delta)
-            torch.add(product(layer.sub_(pull, alpha=ungain), scale), pull, out=layer)
+        for layer, delta, (stiffness, scale, gain) in zip(gradients, network.layers(offset), self._layers, strict=True):
+            if self._has_past:
+                pull = product(stiffness, delta)
+                torch.add(product(layer.sub_(pull, alpha=1 / gain), scale), pull, out=layer)
+            else:  # A is 0, so the products can be spared
+                layer.mul_(gain)
         return gradient
 
 
-def _guard_new_classes(output_factor: Tensor) -> None:
-    """Give a class that the old data never saw the others' curvature, so its logit stays put there."""
-    diagonal = output_factor.diagonal(dim1=1, dim2=2)
-    typical = diagonal.sum(1, keepdim=True) / (diagonal > 0).sum(1, keepdim=True).clamp(min=1)
-    diagonal.copy_(torch.where(diagonal > 0, diagonal, typical))
+def _guard_against_new_classes(output_factors: list[Tensor]) -> list[Tensor]:
+    """Where some class is new, stiffen every direction, and not only those that tell old classes apart.
+
+    The old data's Fisher is blind to a rival that it never met, so it would let the new class take over.
+    """
+    *hidden, last = output_factors
+    new = (last.diagonal(dim1=1, dim2=2) == 0).any(1, keepdim=True)
+    return [*(plus_identity(each, 20 * mean_diagonal(each) * new) for each in hidden), plus_identity(last, 0.1 * new)]
 
 
 class BatchScaledMomentum(Momentum):

@@ -59,7 +59,9 @@ class OnlineKroneckerPrior(Prior[KroneckerNetwork]):
             inputs, outputs = (factors.inputs + inputs)[due], (factors.outputs + outputs)[due] / count
             energy = mean_diagonal(inputs) * inputs.shape[1] / count[:, 0]
             inverses.inputs[due] = inverse(plus_identity(inputs, self.damping[due] * energy))
-            inverses.outputs[due] = inverse(plus_identity(outputs, self.output_damping[due] * mean_diagonal(outputs) + 1e-3))
+            inverses.outputs[due] = inverse(
+                plus_identity(outputs, self.output_damping[due] * mean_diagonal(outputs) + 1e-3)
+            )
         self.familiar_leverage[due] = self._leverage(batch)[due]
 
 

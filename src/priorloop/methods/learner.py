@@ -16,7 +16,13 @@ class Learner(nn.Module):
     """Descends on loss = NLL + the prior's penalty, for every member of a stack."""
 
     def __init__(
-        self, network: Network, prior: Prior[Any], update: Update[Any], randomness: Randomness, steps: int = 1, warm_start: int = 0
+        self,
+        network: Network,
+        prior: Prior[Any],
+        update: Update[Any],
+        randomness: Randomness,
+        steps: int = 1,
+        warm_start: int = 0,
     ) -> None:
         """Each minibatch gets `steps` steps. The first `warm_start` train an ordinary network."""
         super().__init__()

@@ -84,8 +84,10 @@ class MixturePrior(GaussianPrior):
         """By three-point Gauss-Hermite quadrature, so that drawing a curve uses up no noise."""
         nodes = torch.tensor([-(3**0.5), 0, 3**0.5], device=self.mean.device)[:, None, None]
         offset = network.mean - self.mean + nodes * network.sigma
-        wide = math.log(self.WIDE_SHARE) - 0.5 * (LOG_2PI + math.log(self.WIDE_VARIANCE) + offset**2 / self.WIDE_VARIANCE)
-        low, middle, high = wide + nn.functional.softplus(self._log_odds_of_narrow(offset))
+        wide = math.log(self.WIDE_SHARE) - 0.5 * (
+            LOG_2PI + math.log(self.WIDE_VARIANCE) + offset**2 / self.WIDE_VARIANCE
+        )
+        low, middle, high = (wide + nn.functional.softplus(self._log_odds_of_narrow(offset))).unbind()
         return -(low + 4 * middle + high) / 6
 
     def _log_odds_of_narrow(self, offset: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
-_LARGE_PRODUCT = 1_500_000
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+_LARGE_PRODUCT = 1_000_000
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     if len(left) == len(right):
         return torch.bmm(left, right)
     if len(right) == 1:
-        return (left.flatten(0, 1) @ right[0]).unflatten(0, (-1, rows))
+        return (left.flatten(0, 1) @ right[0]).view(len(left), rows, -1)
     return left @ right
 
 

@@ -49,7 +49,9 @@ class KroneckerNetwork(Network):
     def spectra(self) -> list[Spectrum]:
         spectra = []
         for factors, output_factor in zip(self.factors, self.output_factors(), strict=True):
-            (input_values, input_basis), (output_values, output_basis) = map(eigenbasis, (factors.inputs, output_factor))
+            (input_values, input_basis), (output_values, output_basis) = map(
+                eigenbasis, (factors.inputs, output_factor)
+            )
             precisions = output_values[:, :, None] * input_values[:, None] + self.prior_precision
             spectra.append(Spectrum(output_basis, input_basis, 1 / precisions))
         return spectra

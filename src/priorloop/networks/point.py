@@ -49,10 +49,13 @@ class Network(nn.Module):
         hidden: Sequence[int],
         activation: str = "sigmoid",
         dropout: float = 0.0,
-        init_scale: float = 1.0,
+        init_scale: float | None = None,
         init_sd: float | None = None,
     ) -> None:
-        """Weights start from U(±init_scale/√fan_in), or from N(0, init_sd²) cut at ±2 sd."""
+        """Weights start from U(±init_scale/√fan_in), or from N(0, init_sd²) cut at ±2 sd.
+
+        The default scale is 1, and the activation's gain between hidden layers, so that deep networks learn.
+        """
         super().__init__()
         self.dropout = dropout
         self.activation = ACTIVATIONS[activation]
@@ -62,7 +65,9 @@ class Network(nn.Module):
         self.members = randomness.members
         signed = 2 * randomness.seek("weights").uniform(sum(self._sizes)) - 1
         if init_sd is None:
-            mean = signed * init_scale / self.fan_in().sqrt()
+            mean = signed * (1 if init_scale is None else init_scale) / self.fan_in().sqrt()
+            for layer in self.layers(mean)[1:-1] if init_scale is None else ():
+                layer.mul_(self.activation.gain)
         else:
             mean = init_sd * 2**0.5 * torch.erfinv(signed * torch.erf(torch.tensor(2**0.5)))
         self.theta = nn.Parameter(mean.expand(self.members, -1)[:, None].clone(), requires_grad=False)
@@ -98,8 +103,9 @@ class Network(nn.Module):
     def training_pass(self, inputs: Tensor, randomness: Randomness) -> Trace:
         """The pass that gradients are taken through. `dropout` acts on the inputs alone."""
         if self.dropout:
-            kept = randomness.bernoulli(1 - self.dropout, *inputs.mT.shape[1:]).div_(1 - self.dropout)
-            kept[:, :, -1] = 1
+            share = round(256 * (1 - self.dropout)) / 256
+            kept = randomness.bernoulli(share, *inputs.mT.shape[1:]).mul_(1 / share)
+            kept[:, :, -1].fill_(1)
             inputs = inputs * kept.mT
         return self.forward(inputs)
 
@@ -114,7 +120,7 @@ class Network(nn.Module):
         """Apply the activation, and append the row of ones that meets the next bias."""
         members, width, columns = pre_activations.shape
         outputs = pre_activations.new_empty(members, width + 1, columns)
-        outputs[:, width] = 1
+        outputs[:, width].fill_(1)
         self.activation.apply(pre_activations, out=outputs[:, :width])
         return outputs
 

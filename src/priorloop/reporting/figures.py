@@ -28,9 +28,13 @@ def draw_figures(record: Record, schema: Schema) -> dict[str, bytes]:
     with house_style():
         figures = {"accuracy": _accuracy(record), "cost": _cost(record), "matrix": _matrix(record)}
         rows = {f"step {step:,}": weights.numpy() for step, weights in record.weights.items()}
-        figures["weights"] = _mosaic("Mean weights of the first layer, each row on its own scale", rows, schema, units, signed=True)
+        figures["weights"] = _mosaic(
+            "Mean weights of the first layer, each row on its own scale", rows, schema, units, signed=True
+        )
         if record.sigma is not None:
-            figures["sigma"] = _mosaic("Posterior σ of the first layer", {"": record.sigma.numpy()}, schema, units, signed=False)
+            figures["sigma"] = _mosaic(
+                "Posterior σ of the first layer", {"": record.sigma.numpy()}, schema, units, signed=False
+            )
         return {name: png(figure) for name, figure in figures.items()}
 
 
@@ -84,7 +88,9 @@ def _matrix(record: Record) -> Figure:
     if tasks <= MOST_NAMED_TASKS:
         for (row, column), value in np.ndenumerate(matrix):
             colour = "white" if value < 60 else "black"
-            axes.text(column + 1, row + 1, f"{value:.1f}", ha="center", va="center", color=colour, size=min(11, 70 / tasks))
+            axes.text(
+                column + 1, row + 1, f"{value:.1f}", ha="center", va="center", color=colour, size=min(11, 70 / tasks)
+            )
     figure.colorbar(image, figure.add_axes((0.85, 0.11, 0.04, 0.8)))
     figure.text(0.47, 0.945, "Test accuracy (%)", ha="center", size=11)
     return figure

@@ -23,8 +23,8 @@ def accuracy(model: Callable[[Tensor], Tensor], data: Iterable[Batch]) -> Tensor
         multiclass_stat_scores(member, torch.cat(labels, 1)[0], classes + 1, average="micro", validate_args=False)
         for member in torch.cat(predictions, 1)
     ]
-    right, *_, total = torch.stack(counts).double().T
-    return right / total
+    scores = torch.stack(counts).double()
+    return scores[:, 0] / scores[:, -1]  # true positives, over support
 
 
 def nll_and_ece(model: Callable[[Tensor], Tensor], data: Iterable[Batch]) -> Tensor:

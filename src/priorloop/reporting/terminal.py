@@ -17,7 +17,15 @@ def results_table(results: Results) -> str:
         [str(task + 1), f"{matrix[task][task]:.2%}", f"{matrix[-1][task]:.2%}", f"{nll:.3f}", f"{ece:.2%}"]
         for task, (nll, ece) in enumerate(zip(results["nll"], results["ece"], strict=True))
     ]
-    rows.append(["Mean", "", f"{results['average_accuracy']:.2%}", f"{results['average_nll']:.3f}", f"{results['average_ece']:.2%}"])
+    rows.append(
+        [
+            "Mean",
+            "",
+            f"{results['average_accuracy']:.2%}",
+            f"{results['average_nll']:.3f}",
+            f"{results['average_ece']:.2%}",
+        ]
+    )
     shares = ("validation_accuracy", "forgetting", "backward_transfer", "forward_transfer")
     notes = [f"{key.replace('_', ' ')} {results[key]:.2%}" for key in shares if results.get(key) is not None]
     footer = ", ".join([f"Trained for {results['train_seconds']:.1f} s", *notes])

@@ -15,8 +15,15 @@ from priorloop.storage.results import Results
 log = logging.getLogger(__name__)
 
 SUMMARY_KEYS = (
-    "average_accuracy", "validation_accuracy", "forgetting", "backward_transfer", "forward_transfer",
-    "average_nll", "average_ece", "train_seconds",
+    "average_accuracy",
+    "validation_accuracy",
+    "forgetting",
+    "backward_transfer",
+    "forward_transfer",
+    "plasticity",
+    "average_nll",
+    "average_ece",
+    "train_seconds",
 )
 
 
@@ -31,10 +38,13 @@ def default_mode() -> Any:
 class Tracker:
     """One W&B run, open for as long as the `with` block. It falls back to offline if the server fails."""
 
-    def __init__(self, folder: Path, config: dict[str, Any], sweep: Path | None = None, job_type: str = "train") -> None:
+    def __init__(
+        self, folder: Path, config: dict[str, Any], sweep: Path | None = None, job_type: str = "train"
+    ) -> None:
         self.run: wandb.Run | None = None
         self._logged_rows = 0
-        self._announce = sweep is None
+        self._folder, self._sweep = folder, sweep
+        mode: Any
         for mode in dict.fromkeys([default_mode(), "offline"]):
             with self._tolerantly():
                 self.run = wandb.init(
@@ -46,7 +56,13 @@ class Tracker:
                     config=config,
                     mode=mode,
                     reinit="create_new",
-                    settings=wandb.Settings(console="off", x_disable_machine_info=True, x_disable_stats=True, x_save_requirements=False, disable_git=True),
+                    settings=wandb.Settings(
+                        console="off",
+                        x_disable_machine_info=True,
+                        x_disable_stats=True,
+                        x_save_requirements=False,
+                        disable_git=True,
+                    ),
                 )
                 break
 
@@ -55,8 +71,13 @@ class Tracker:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self.run is not None:
-            if self._announce and not error and not self.run.disabled:
-                log.info(sync_hint(Path(self.run.dir).parent) if self.run.offline else f"W&B: {self.run.url}")
+            # A sweep speaks once, through its summary's run.
+            if self._sweep in (None, self._folder) and not error and not self.run.disabled:
+                folder = shlex.quote(str(self._folder))
+                runs = f"{folder}/wandb/offline-run-*" + (f" {folder}/*/wandb/offline-run-*" if self._sweep else "")
+                log.info(
+                    f"W&B logged offline. To upload: wandb sync {runs}" if self.run.offline else f"W&B: {self.run.url}"
+                )
             with self._tolerantly():
                 self.run.finish(exit_code=int(error is not None))
 
@@ -86,7 +107,3 @@ class Tracker:
             yield
         except Exception as error:  # W&B's errors share no base class
             log.warning(f"W&B failed, and the run goes on: {error}")
-
-
-def sync_hint(run_folder: Path, pattern: str = "") -> str:
-    return f"W&B logged offline. To upload: wandb sync {shlex.quote(str(run_folder))}{pattern}"

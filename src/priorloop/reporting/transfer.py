@@ -15,4 +15,5 @@ def transfer_metrics(initial: Sequence[float], accuracy: Sequence[Sequence[float
         "backward_transfer": [final[j] - accuracy[j][j] for j in earlier],
         "forward_transfer": [accuracy[j][j + 1] - initial[j + 1] for j in earlier],
     }
-    return {"average_accuracy": fmean(final)} | {name: fmean(each) if each else None for name, each in terms.items()}
+    overall = {"average_accuracy": fmean(final), "plasticity": fmean(row[i] for i, row in enumerate(accuracy))}
+    return overall | {name: fmean(each) if each else None for name, each in terms.items()}

@@ -132,7 +132,9 @@ def _check(values: dict[str, Any], recipe: dict[str, Any], inherited: dict[str, 
             raise PriorloopError(f"{key}={values[key]:g}: method={values['method']} needs a value from 0 to {most}.")
     for key in FIXED_BY_INIT:
         if inherited and values.get(key) != inherited.get(key):
-            raise PriorloopError(f"{key}={values.get(key)}: the model to go on from has {key}={inherited.get(key)}. Drop the key.")
+            raise PriorloopError(
+                f"{key}={values.get(key)}: the model to go on from has {key}={inherited.get(key)}. Drop the key."
+            )
     train, test = values["data"].get("train"), values["data"].get("test", [])
     if train == []:
         raise PriorloopError("data=files needs data.train=FILE, or data.train=[A,B] for a task per file.")

@@ -1,6 +1,8 @@
 """model.ckpt: one member's whole state, as tensors and plain values only."""
 
 import io
+import itertools
+import re
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +13,8 @@ from torch import Tensor
 
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
+from priorloop.networks import Network, build_network
+from priorloop.randomness import Randomness
 from priorloop.storage.atomic import write
 from priorloop.storage.results import check_version
 
@@ -53,8 +57,18 @@ class Checkpoint:
     finished: bool
     record: Record
 
+    def build_network(self) -> Network:
+        network = build_network(self.network, self.schema.shape, len(self.schema.classes), Randomness([0]))
+        own = {name: tensor for name, tensor in self.state_dict.items() if name.startswith("network.")}
+        network.load_state_dict({name.removeprefix("network."): tensor[None] for name, tensor in own.items()})
+        return network
+
     def save(self, path: Path) -> None:
-        content = vars(self) | {"format_version": FORMAT_VERSION, "schema": vars(self.schema), "record": vars(self.record)}
+        content = vars(self) | {
+            "format_version": FORMAT_VERSION,
+            "schema": vars(self.schema),
+            "record": vars(self.record),
+        }
         buffer = io.BytesIO()  # torch hides a full disk behind its own errors
         torch.save(content, buffer)
         write(path, buffer.getbuffer())
@@ -71,14 +85,28 @@ def load(path: Path) -> Checkpoint:
                 raise ValueError
         content = torch.load(path, map_location="cpu", weights_only=True)
         check_version(path, content.pop("format_version"), FORMAT_VERSION)
-        checkpoint = Checkpoint(**content | {"schema": Schema(**content["schema"]), "record": Record(**content["record"])})
-        if not checkpoint.config["method"].replace("-", "_").isidentifier():
-            raise ValueError
+        checkpoint = Checkpoint(
+            **content | {"schema": Schema(**content["schema"]), "record": Record(**content["record"])}
+        )
+        _check_contents(checkpoint, path.stat().st_size)
     except (PriorloopError, MemoryError, PermissionError):
         raise
     except Exception:  # a damaged archive can fail in nearly any way
         raise PriorloopError(f"{path} is damaged, or is not a priorloop checkpoint.") from None
     return checkpoint
+
+
+def _check_contents(checkpoint: Checkpoint, file_size: int) -> None:
+    config = checkpoint.config
+    # `init=` hands these to Hydra, which would follow a path or an interpolation.
+    inherited = {key: value for key, value in config.items() if key not in ("data", "init")}
+    if not re.fullmatch(r"[\w-]+", config["method"]) or "${" in repr(inherited):
+        raise ValueError
+    # Only a network that the file could really hold is built. Patch filters are the most compact kind.
+    widths = [checkpoint.schema.width, *checkpoint.network["hidden"], len(checkpoint.schema.classes)]
+    if sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)) > 100 * file_size:
+        raise ValueError
+    checkpoint.build_network()
 
 
 def load_finished(path: Path) -> Checkpoint:

@@ -50,7 +50,9 @@ class GraphedStep:
             if self._seen[key] <= self.EAGER_STEPS:
                 return self.learner.step(batch, warm)
             fixed = Batch._make(None if tensor is None else tensor.clone() for tensor in batch)
-            self._recordings[key] = _Recording(fixed, *self.capture(lambda: self.learner.step(fixed, warm), self.learner))
+            self._recordings[key] = _Recording(
+                fixed, *self.capture(lambda: self.learner.step(fixed, warm), self.learner)
+            )
         recording = self._recordings[key]
         for slot, tensor in zip(recording.batch, batch, strict=True):
             if slot is not None and tensor is not None:

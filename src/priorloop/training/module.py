@@ -18,7 +18,9 @@ DETAILED_MINIBATCHES = 8
 class ContinualModule(LightningModule):
     """Takes a learner's steps on each minibatch. Update rules stand in for optimisers, having a rate per member."""
 
-    def __init__(self, learner: Learner, cost_interval: int, earlier_minibatches: int = 0, graph: GraphedStep | None = None) -> None:
+    def __init__(
+        self, learner: Learner, cost_interval: int, earlier_minibatches: int = 0, graph: GraphedStep | None = None
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.learner = learner

@@ -57,7 +57,9 @@ class Recorder(StreamCallback):
                 if done in self._evaluated:
                     self._evaluate(learner.network, step, position.task, for_matrix=position.last)
                 if done in self._pictured:
-                    for record, picture in zip(self.records, _first_units(learner.network, learner.network.mean), strict=True):
+                    for record, picture in zip(
+                        self.records, _first_units(learner.network, learner.network.mean), strict=True
+                    ):
                         record.weights[step] = picture
                 if done == self.stream.length:
                     self._score(learner)

@@ -111,8 +111,7 @@ def _blocks(path: Path, file: IO[bytes], header: Header) -> Iterator[NDArray[Any
     shape, fortran_order, dtype = header
     if dtype.kind not in "biufUS" or dtype.itemsize > _MAX_LABEL_BYTES:
         raise PriorloopError(
-            f"{path}: an array has type {dtype}. Pickles are never loaded: "
-            "save numbers, and labels with .astype(str)."
+            f"{path}: an array has type {dtype}. Pickles are never loaded: save numbers, and labels with .astype(str)."
         )
     if not shape or min(shape) <= 0:
         raise PriorloopError(f"{path}: an array is empty.")

@@ -44,6 +44,8 @@ def select_columns(source: object, header: Sequence[str], request: Request) -> S
     if request.columns is not None:
         features = [find(name) for name in request.columns]
     else:
+        if "" in names[1:]:
+            raise PriorloopError(f"{source}: column {names.index('', 1) + 1} has no name. Name it, or remove it.")
         skipped = {find(name, " Correct data.ignore.") for name in request.ignore}
         features = [
             find(name)

@@ -5,7 +5,8 @@ import io
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -29,21 +30,29 @@ def read_delimited(path: Path, request: Request) -> Iterator[Chunk]:
         selection = select_columns(path, header, request)
         pick = operator.itemgetter(*selection.features)
         records = _records(path, file, separator, header, header_row)
-        decimal_comma = None
+        decimal_comma, labels, label_counts = False, None, Counter[str]()
         while block := list(itertools.islice(records, rows_per_chunk(len(header)))):
             rows = [row for row, _ in block]
             cells = [pick(record) for _, record in block]
             if len(selection.features) == 1:
                 cells = [(cell,) for cell in cells]
-            try:
-                if decimal_comma:
-                    raise ValueError
-                features = np.array(cells, dtype=np.float64)
-            except ValueError:
+            features = None if decimal_comma else _parse_all(cells)
+            if features is None:
                 decimal_comma = decimal_comma or (separator != "," and _has_decimal_comma(cells))
                 features = _parse_each(path, cells, rows, selection.names, decimal_comma)
-            labels = None if selection.label is None else [tidy(record[selection.label]) for _, record in block]
+            if selection.label is not None:
+                labels = [tidy(record[selection.label]) for _, record in block]
+                label_counts.update(labels)
             yield check_values(path, Chunk(features, labels, selection.names), rows)
+        if labels and label_counts[labels[-1]] == 1:
+            _check_last_label(path, file.buffer, rows[-1], labels[-1], label_counts)
+
+
+def _check_last_label(path: Path, file: IO[bytes], row: int, label: str, labels: Iterable[str]) -> None:
+    """A file that was cut off within its last label would otherwise gain a class."""
+    file.seek(-len(label.encode()), io.SEEK_END)
+    if file.read() == label.encode() and any(other != label and other.startswith(label) for other in labels):
+        raise PriorloopError(f"{path}, row {row}: the label {label!r} looks cut short. If it is whole, end the line.")
 
 
 def _find_header(path: Path, file: IO[str], request: Request) -> tuple[str, list[str], int]:
@@ -70,6 +79,8 @@ def _find_header(path: Path, file: IO[str], request: Request) -> tuple[str, list
     separator, header, line = found
     if request.columns is None and not request.labelled and _is_data(header):
         header, line = [str(position) for position in range(len(header))], line - 1
+    while not header[-1].strip():
+        header.pop()
     file.seek(0)
     for _ in range(line):
         next(file)
@@ -88,7 +99,7 @@ def _records(
     path: Path, file: IO[str], separator: str, header: Sequence[str], header_row: int
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its line number."""
-    width = max(position for position, name in enumerate(header) if name.strip()) + 1
+    width = len(header)
     reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
     for record in reader:
         if not any(map(str.strip, record)):
@@ -100,6 +111,13 @@ def _records(
                 "The row is cut short, has a stray separator, or is not part of the table."
             )
         yield row, record
+
+
+def _parse_all(cells: Sequence[Sequence[str]]) -> NDArray[np.float64] | None:
+    try:
+        return np.array(cells, dtype=np.float64)
+    except ValueError:
+        return None
 
 
 def _has_decimal_comma(cells: Sequence[Sequence[str]]) -> bool:

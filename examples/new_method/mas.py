@@ -1,0 +1,17 @@
+"""Memory-aware synapses (Aljundi et al. 2018), as a method from outside the package."""
+
+import torch
+
+from priorloop.methods import QuadraticPrior
+
+
+class MemoryAwarePrior(QuadraticPrior):
+    """A weight's importance is Σ over examples of |∂(½‖logits‖²)/∂w|."""
+
+    def importance(self, network, data, randomness):
+        total = torch.zeros_like(network.mean)
+        for batch in data:
+            trace = network.forward(batch.inputs)
+            layers = zip(network.deltas(trace, trace.logits), trace.inputs, strict=True)
+            total += network.flatten([delta.abs() @ inputs.abs().mT for delta, inputs in layers])
+        return total

@@ -1,0 +1,26 @@
+"""How a process that priorloop owns behaves. Library calls leave all this alone."""
+
+import contextlib
+import gc
+import logging
+import sys
+from collections.abc import Iterator
+
+from priorloop.errors import PriorloopError
+
+
+@contextlib.contextmanager
+def exiting_on_error() -> Iterator[None]:
+    try:
+        yield
+    except (PriorloopError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+def prepare_process() -> None:
+    # Importing torch and Lightning makes a million lasting objects, which the collector would keep rescanning.
+    gc.set_threshold(200_000)
+    for name in ("priorloop", "hydra_plugins"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+        logger.setLevel(logging.INFO)

@@ -1,0 +1,170 @@
+"""Runs grouped by setting, with means and intervals over seeds."""
+
+import functools
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+import mpmath
+
+from priorloop.settings.model import identity
+from priorloop.storage.results import Results, load_results
+
+METRICS = (
+    "average_accuracy",
+    "validation_accuracy",
+    "forgetting",
+    "backward_transfer",
+    "forward_transfer",
+    "plasticity",
+    "average_nll",
+    "average_ece",
+    "train_seconds",
+)
+PROTOCOL_KEYS = ("scenario", "tasks", "angle", "data", "init")
+"""With the `data.` keys, these set the problem. Scores on different problems are not ranked together."""
+ABSENT = "–"
+
+
+@functools.cache
+def t_quantile(degrees: int) -> float:
+    """Student's t at 97.5%. SciPy would do, but installing it adds to Lightning's start-up."""
+
+    def excess_tail(t: float) -> Any:
+        return mpmath.betainc(degrees / 2, 0.5, 0, degrees / (degrees + t * t), regularized=True) - 0.05
+
+    return float(mpmath.findroot(excess_tail, (1.9, 13), solver="bisect", tol=1e-12, verify=False))
+
+
+class Estimate(NamedTuple):
+    mean: float
+    interval: float | None
+    """Half the width of the 95% interval. One value has none."""
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        count = len(values)
+        return cls(fmean(values), t_quantile(count - 1) * stdev(values) / math.sqrt(count) if count > 1 else None)
+
+    def percent(self) -> str:
+        return f"{100 * self.mean:.2f}" + ("" if self.interval is None else f" ± {100 * self.interval:.2f}")
+
+
+@dataclass
+class Setting:
+    """Runs that differ only in their seed."""
+
+    keys: dict[str, str]
+    runs: dict[int, Results]
+    folders: list[Path]
+
+    def estimate(self, metric: str) -> Estimate | None:
+        values = [run[metric] for run in self.runs.values() if run.get(metric) is not None]
+        return Estimate.of(values) if values else None
+
+    def percent(self, metric: str) -> str:
+        estimate = self.estimate(metric)
+        return estimate.percent() if estimate else ABSENT
+
+
+class Summary:
+    def __init__(self, folders: Iterable[Path]) -> None:
+        settings: dict[str, Setting] = {}
+        for folder in folders:
+            results = load_results(folder)
+            keys = {key: _spell(value) for key, value in identity(results["config"]).items() if key != "seed"}
+            setting = settings.setdefault(
+                json.dumps([keys, results.get("inputs")], sort_keys=True), Setting(keys, {}, [])
+            )
+            # The same seed run twice is no second sample.
+            if setting.runs.setdefault(results["config"]["seed"], results) is results:
+                setting.folders.append(folder)
+        self.settings = list(settings.values())
+        self.varied = self._varied_keys()
+        self.ranking = self._rank()
+
+    def _varied_keys(self) -> list[str]:
+        """The keys that tell the settings apart, without those that merely follow from an earlier one."""
+        chosen: list[str] = []
+        names = dict.fromkeys(
+            ["method", "scenario", "data", "activation", *(key for each in self.settings for key in each.keys)]
+        )
+        for key in names:
+            values: dict[tuple[str | None, ...], set[str | None]] = {}
+            for each in self.settings:
+                values.setdefault(tuple(map(each.keys.get, chosen)), set()).add(each.keys.get(key))
+            if any(len(found) > 1 for found in values.values()):
+                chosen.append(key)
+        return chosen
+
+    def _rank(self) -> list[Setting]:
+        """Best first, on validation data alone. It is empty where that cannot be done fairly."""
+        problems = {
+            json.dumps(
+                {key: value for key, value in each.keys.items() if key.partition(".")[0] in PROTOCOL_KEYS},
+                sort_keys=True,
+            )
+            for each in self.settings
+        }
+        scores = [each.estimate("validation_accuracy") for each in self.settings]
+        if len(problems) > 1 or None in scores:
+            return []
+        return sorted(self.settings, key=lambda each: each.estimate("validation_accuracy") or (), reverse=True)
+
+    def name(self, setting: Setting) -> str:
+        return " ".join(f"{key}={setting.keys[key]}" for key in self.varied or ["method"] if key in setting.keys)
+
+    def verdict(self) -> str:
+        """What won, and how sure that is."""
+        if not self.ranking:
+            if all(each.estimate("validation_accuracy") for each in self.settings):
+                return "These settings face different tasks or data, so they are not ranked."
+            return "These are test figures, so they are not ranked. Give every run data.validation=0.1 for a ranking."
+        best, *others = self.ranking
+        verdict = (
+            f"Best on validation data: {self.name(best)}, at {best.percent('validation_accuracy')}% "
+            f"({best.percent('average_accuracy')}% on test data)."
+        )
+        if not others:
+            return verdict
+        shared = best.runs.keys() & others[0].runs.keys()
+        if len(shared) < 2:
+            return f"{verdict} Add seed=0,1,2 to learn whether its lead is more than noise."
+        lead = Estimate.of(
+            [best.runs[seed]["validation_accuracy"] - others[0].runs[seed]["validation_accuracy"] for seed in shared]
+        )
+        sureness = "more than noise" if lead.mean > (lead.interval or 0) else "within noise"
+        return f"{verdict} Seed for seed, its lead over {self.name(others[0])} is {lead.percent()} points: {sureness}."
+
+    def rows(self) -> tuple[list[str], list[list[Any]]]:
+        """The header and rows of summary.csv."""
+        keys = self.varied or ["method"]
+        header = [*keys, "seeds", *(f"{metric}_{part}" for metric in METRICS for part in ("mean", "ci95"))]
+        return header, [
+            [
+                *(each.keys.get(key) for key in keys),
+                len(each.runs),
+                *(value for metric in METRICS for value in each.estimate(metric) or (None, None)),
+            ]
+            for each in self.ranking or self.settings
+        ]
+
+    def readable_rows(self) -> tuple[list[str], list[list[str]]]:
+        keys = self.varied or ["method"]
+        columns = {"validation_accuracy": "Validation %", "average_accuracy": "Test %", "forgetting": "Forgetting"}
+        columns = {key: title for key, title in columns.items() if any(each.estimate(key) for each in self.settings)}
+        return [*keys, "Seeds", *columns.values()], [
+            [*(each.keys.get(key, ABSENT) for key in keys), str(len(each.runs)), *map(each.percent, columns)]
+            for each in self.ranking or self.settings
+        ]
+
+
+def _spell(value: object) -> str:
+    """A value as it would be typed."""
+    if isinstance(value, list):
+        return _spell(value[0]) if len(value) == 1 else f"[{','.join(map(_spell, value))}]"
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")

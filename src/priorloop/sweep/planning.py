@@ -1,0 +1,43 @@
+"""Which jobs train together."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from priorloop.experiment.folder import Job
+
+CPU_STACK_SIZE = 4
+"""Beyond this, a stack outgrows the processor's cache and gains nothing."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a worker found out about a job before any training."""
+
+    on_gpu: bool
+    members_that_fit: int
+    minibatches_done: int | None
+    """None for a job with no checkpoint."""
+    trained: bool
+
+
+def plan(jobs: Sequence[tuple[Job, Survey]], workers: int, stack_size: int | None) -> tuple[list[list[Job]], int]:
+    """The stacks to train, and how many of the workers may train at once."""
+    if not jobs:
+        return [], 1
+    # A GPU is best used by one large stack at a time. The other workers draw figures.
+    on_gpu = any(survey.on_gpu for _, survey in jobs)
+    trainers = 1 if on_gpu else min(workers, *(survey.members_that_fit for _, survey in jobs))
+    groups: dict[object, list[tuple[Job, Survey]]] = {}
+    for job, survey in jobs:
+        groups.setdefault((job.settings.stack_key(), survey.minibatches_done), []).append((job, survey))
+    stacks = []
+    for group in groups.values():
+        # Members with one seed share their minibatches and noise, so they are kept together.
+        members = sorted((job for job, _ in group), key=lambda job: job.settings.seed)
+        size = min(group[0][1].members_that_fit // trainers, stack_size or (len(members) if on_gpu else CPU_STACK_SIZE))
+        count = math.ceil(len(members) / size)
+        if stack_size is None:  # the same number of stacks for each worker, so that none ends up idle
+            count = min(len(members), trainers * math.ceil(count / trainers))
+        stacks += [members[len(members) * i // count : len(members) * (i + 1) // count] for i in range(count)]
+    return stacks, trainers

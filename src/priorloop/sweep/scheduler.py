@@ -1,0 +1,101 @@
+"""Handing stacks and their figures to workers, until every job has finished or failed."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from typing import Any
+
+import psutil
+
+from priorloop.errors import PriorloopError
+from priorloop.experiment.folder import Job
+from priorloop.sweep.planning import Survey, plan
+from priorloop.sweep.workers import Worker
+
+log = logging.getLogger(__name__)
+
+WORKER_BYTES = 1.5e9
+
+
+def _work(name: str, *arguments: object) -> Any:
+    """Call into `work` by name, so that this process never imports torch."""
+    from priorloop.sweep import work
+
+    return getattr(work, name)(*arguments)
+
+
+class Scheduler:
+    """Keeps its workers between calls, since an optimising sweeper launches a few jobs at a time."""
+
+    def __init__(self, workers: int | None = None, stack_size: int | None = None) -> None:
+        for key, value in {"workers": workers, "stack_size": stack_size}.items():
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise PriorloopError(f"hydra.launcher.{key}={value}: the value should be a whole number from 1.")
+        self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.most_workers = workers or max(1, min(self.cores, int(psutil.virtual_memory().available / WORKER_BYTES)))
+        self.stack_size = stack_size
+        self.workers: list[Worker] = []
+
+    def start(self, jobs: int) -> None:
+        count = min(self.most_workers, jobs)
+        self.workers += [Worker(threads=max(1, self.cores // count)) for _ in range(count - len(self.workers))]
+
+    def stop(self, gently: bool = False) -> None:
+        while self.workers:
+            self.workers.pop().stop(gently)
+
+    def run(self, jobs: Sequence[Job]) -> list[Exception | None]:
+        """Do what is missing, and return each job's error, if any."""
+        errors: dict[object, Exception] = {}
+        if missing := [job for job in jobs if not job.finished]:
+            try:
+                self.start(len(missing))
+                self._run(missing, errors)
+            except BaseException:
+                self.stop()
+                raise
+        return [errors.get(job.folder) for job in jobs]
+
+    def _run(self, jobs: Sequence[Job], errors: dict[object, Exception]) -> None:
+        surveys: list[Survey] = self.workers[0].submit(_work, "survey", jobs).result()
+        surveyed = list(zip(jobs, surveys, strict=True))
+        stacks, trainers = plan([pair for pair in surveyed if not pair[1].trained], len(self.workers), self.stack_size)
+        log.info(
+            f"Training {sum(map(len, stacks))} jobs in {len(stacks)} stacks, {min(trainers, len(stacks))} at a time."
+        )
+        untrained, trained = deque(stacks), deque(job for job, survey in surveyed if survey.trained)
+        running: dict[Future[Any], tuple[Worker, list[Job]]] = {}
+        done = 0
+        while untrained or trained or running:
+            busy = [worker for worker, _ in running.values()]
+            for index, worker in enumerate(self.workers):
+                may_train = untrained and index < trainers
+                if worker in busy:
+                    continue
+                if trained and not (may_train and trainers < len(self.workers)):
+                    running[worker.submit(_work, "finish", trained[0])] = worker, [trained.popleft()]
+                elif may_train:
+                    running[worker.submit(_work, "train", untrained[0])] = worker, untrained.popleft()
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                worker, stack = running.pop(future)
+                for job, error in zip(stack, _errors(future, len(stack)), strict=True):
+                    if job.finished or error:
+                        done += 1
+                        log.info(
+                            f"[{done}/{len(jobs)}] job {job.folder.name} {'finished' if job.finished else 'failed'}"
+                        )
+                    if error and not job.finished:
+                        errors[job.folder] = error
+                    elif not job.finished:
+                        trained.append(job)
+
+
+def _errors(future: Future[Any], count: int) -> Sequence[Exception | None]:
+    try:
+        return future.result() or [None] * count
+    except BrokenExecutor:
+        return [PriorloopError("its process was killed.")] * count
+    except Exception as error:
+        return [error] * count

@@ -1,0 +1,58 @@
+"""What a worker process does."""
+
+import gc
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from priorloop.data.dataset import Dataset
+from priorloop.errors import DivergenceError
+from priorloop.experiment import build, run
+from priorloop.experiment.folder import Job, locked
+from priorloop.experiment.publish import open_tracker, publish
+from priorloop.storage import checkpoint as checkpoints
+from priorloop.storage.checkpoint import Checkpoint
+from priorloop.sweep.planning import Survey
+
+_latest_inputs: dict[str, tuple[Dataset, Checkpoint | None]] = {}
+
+
+def _inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
+    """Load a job's data on its device, or reuse the last job's."""
+    device = build.choose_device(job.settings)
+    key = json.dumps([job.settings.recipe["source"], job.digests, str(device)])
+    if key not in _latest_inputs:
+        _latest_inputs.clear()
+        dataset, origin = run.load_inputs(job)
+        _latest_inputs[key] = dataset.to(device), origin
+    return _latest_inputs[key]
+
+
+def survey(jobs: Sequence[Job]) -> list[Survey]:
+    """Load each job's data and build its parts, so that any job's mistake stops the sweep before it starts."""
+    fresh: dict[str, Survey] = {}
+    surveys = []
+    for job in jobs:
+        if (key := job.settings.stack_key()) not in fresh:
+            dataset, origin = _inputs(job)
+            stream = build.build_stream([job.settings], dataset, origin)
+            fresh[key] = Survey(stream.device.type == "cuda", build.members_that_fit(job.settings, stream), None, False)
+            build.build_learner([job.settings], stream.curriculum.dataset.schema, stream.device)
+        stored = checkpoints.load(job.checkpoint) if job.checkpoint.exists() else None
+        surveys.append(
+            replace(fresh[key], minibatches_done=stored.minibatches, trained=stored.finished) if stored else fresh[key]
+        )
+    return surveys
+
+
+def train(jobs: Sequence[Job]) -> list[DivergenceError | None]:
+    try:
+        return run.train_stack(jobs, *_inputs(jobs[0]))
+    finally:
+        gc.collect()  # Lightning's objects form cycles, which hold the stack's tensors
+
+
+def finish(job: Job) -> None:
+    with locked(job.folder), open_tracker(job) as tracker:
+        publish(job, checkpoints.load(job.checkpoint), tracker)
+    gc.collect()

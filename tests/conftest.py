@@ -1,0 +1,35 @@
+import os
+
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits, load_wine
+from support import write_idx
+
+
+@pytest.fixture(autouse=True)
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """Overrides for a small image data set, in MNIST's format: 8 × 8 digits, 600 to train and 300 to test."""
+    folder, data = tmp_path_factory.mktemp("digits"), load_digits()
+    order = pd.Series(range(len(data.target))).sample(frac=1, random_state=0).to_numpy()
+    for prefix, rows in {"train": order[:600], "t10k": order[600:900]}.items():
+        write_idx(folder / f"{prefix}-images-idx3-ubyte", data.images[rows] * 15)
+        write_idx(folder / f"{prefix}-labels-idx1-ubyte", data.target[rows])
+    return f"data.root={folder}"
+
+
+@pytest.fixture
+def wine(tmp_path):
+    """The wine table with text labels, also saved as a.csv, b.csv and test.csv."""
+    data = load_wine(as_frame=True)
+    table = data.data.assign(label=data.target.map({0: "barolo", 1: "grignolino", 2: "barbera"}))
+    table = table.sample(frac=1, random_state=0).reset_index(drop=True)
+    for name, part in {"a": table[:60], "b": table[60:120], "test": table[120:]}.items():
+        part.to_csv(tmp_path / f"{name}.csv", index=False)
+    return table

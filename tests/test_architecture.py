@@ -1,0 +1,54 @@
+"""Imports run one way, and no code branches on a method's name."""
+
+import ast
+
+import pytest
+from support import METHODS, ROOT
+
+PACKAGE = ROOT / "src" / "priorloop"
+BASE = {"errors", "batch", "randomness"}
+LEARNING = {"networks", "methods", "training"}
+MAY_IMPORT = {
+    "networks": set(),
+    "methods": {"networks"},
+    "data": set(),
+    "storage": {"data", "networks"},
+    "settings": {"storage"},
+    "reporting": {"data", "storage", "settings"},
+    "training": {"networks", "methods", "data", "storage", "reporting"},
+    "experiment": {*LEARNING, "data", "storage", "settings", "reporting"},
+    "sweep": {"experiment", "data", "storage", "settings", "reporting", "process"},
+}
+FRAMEWORKS = {
+    "lightning": {"training", "experiment"},
+    "hydra": {"settings", "experiment", "sweep"},
+    "wandb": {"reporting"},
+}
+
+
+def nodes(package):
+    paths = list((PACKAGE / package).rglob("*.py"))
+    assert paths
+    return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def imports(package):
+    for node in nodes(package):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    for first, *rest in imports(package):
+        if first == "priorloop":
+            assert rest[0] in {package, *BASE, *MAY_IMPORT[package]}
+        assert package in FRAMEWORKS.get(first, {package})
+
+
+def test_no_code_compares_with_a_methods_name():
+    comparisons = [node for node in nodes(".") if isinstance(node, ast.Compare | ast.MatchValue)]
+    compared = {leaf.value for node in comparisons for leaf in ast.walk(node) if isinstance(leaf, ast.Constant)}
+    assert compared & set(METHODS) <= {"recursion"}  # also the name of a key

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from support import part_of, random_batch
+
+from priorloop.methods import ConjugatePrior
+from priorloop.networks import ConjugateNetwork
+from priorloop.networks.features import FourierFeatures
+from priorloop.randomness import Randomness
+
+
+def fitted(batches, features="fourier"):
+    network = ConjugateNetwork([8, 8], 3, Randomness([0]), [40], features, 1.0, 0.5)
+    for batch in batches:
+        ConjugatePrior(network).absorb(network, [batch], Randomness([0]))
+        network.solve()
+    return network
+
+
+@pytest.mark.parametrize("features", ["fourier", "patches"])
+def test_any_order_and_split_gives_the_exact_posterior(features):
+    data = random_batch(64, 3, 200)
+    by_class = [part_of(data, data.targets[0, label] == 1) for label in (2, 0, 1)]
+    whole = fitted([data], features)
+    h, y = whole.features(data.inputs)[0].double(), data.targets[0].double()
+    exact = torch.linalg.solve(h @ h.T + 0.5 * torch.eye(41), h @ y.T).T.flatten().float()
+    for network in (
+        whole,
+        fitted(by_class, features),
+        fitted([part_of(data, slice(20)), part_of(data, slice(20, None))], features),
+    ):
+        torch.testing.assert_close(network.mean[0], exact, atol=2e-4, rtol=0)
+        torch.testing.assert_close(
+            *(each.sampler(Randomness([0]).seek())(data.inputs) for each in (network, whole)), atol=5e-3, rtol=0
+        )
+
+
+def test_fourier_features_approach_the_gaussian_kernel():
+    inputs = random_batch(4, 2, 5).inputs
+    h, x = FourierFeatures([4], 50_000, 1.5, Randomness([0]).seek())(inputs)[0], inputs[0, :-1].T
+    torch.testing.assert_close(
+        2 * h.T @ h / 50_000, (-torch.cdist(x, x).square() * 1.5**2 / 8).exp(), atol=0.02, rtol=0
+    )

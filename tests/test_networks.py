@@ -1,0 +1,115 @@
+import pytest
+import torch
+from scipy import stats
+from support import random_batch, reference_logits, rows_of
+from torch.nn.functional import cross_entropy, linear, softplus
+
+from priorloop.networks import GaussianNetwork, Network
+from priorloop.networks.algebra import inverse, product
+from priorloop.networks.likelihood import fisher_probe, negative_log_likelihood
+from priorloop.randomness import Randomness
+
+ACTIVATIONS = {"sigmoid": torch.sigmoid, "relu": torch.relu, "tanh": torch.tanh}
+SHAPES = pytest.mark.parametrize("hidden", [[], [7], [6, 5, 4]])
+
+
+def gaussian(hidden, activation="sigmoid", samples=3):
+    network = GaussianNetwork(
+        samples,
+        0.3,
+        shape=[5],
+        classes=3,
+        randomness=Randomness([0]),
+        hidden=hidden,
+        activation=activation,
+        init_scale=3,
+    )
+    network.move(0.5 * Randomness([1]).seek().normal(*network.theta.shape[1:]))
+    return network
+
+
+@SHAPES
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_point_gradient_matches_autograd(hidden, activation):
+    network, batch = Network([5], 3, Randomness([0]), hidden, activation, init_scale=3), random_batch(5, 3, 9)
+    trace = network.forward(batch.inputs)
+    loss, at_logits = negative_log_likelihood(trace.logits, batch)
+
+    weights, (inputs, labels) = network.mean[0].clone().requires_grad_(), rows_of(batch)
+    expected = cross_entropy(reference_logits(network, weights, inputs, ACTIVATIONS[activation]), labels)
+    torch.testing.assert_close(loss[0], expected)
+    torch.testing.assert_close(network.gradient(trace, at_logits)[0, 0], torch.autograd.grad(expected, weights)[0])
+
+
+@SHAPES
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("samples", [1, 3])
+def test_gaussian_gradient_matches_autograd(hidden, activation, samples):
+    network, batch = gaussian(hidden, activation, samples), random_batch(5, 3, 9)
+    trace = network.training_pass(batch.inputs, Randomness([0]).seek())
+    loss, at_logits = negative_log_likelihood(trace.logits, batch)
+
+    theta, (values, labels) = network.theta.detach().clone().requires_grad_(), rows_of(batch)
+    layers = zip(network.layers(theta[:, 0]), network.layers(softplus(theta[:, 1]) ** 2), trace.noise, strict=True)
+    for index, ((mean,), (variance,), (noise, _)) in enumerate(layers):
+        values = ACTIVATIONS[activation](values) if index else values
+        spread = linear(values**2, variance[:, :-1], variance[:, -1]).sqrt()
+        values = linear(values, mean[:, :-1], mean[:, -1]) + spread * noise[0].permute(1, 2, 0)
+    expected = cross_entropy(values.flatten(0, 1), labels.repeat(samples))
+    torch.testing.assert_close(loss[0], expected)
+    torch.testing.assert_close(network.gradient(trace, at_logits), torch.autograd.grad(expected, theta)[0])
+
+
+def test_sampled_preactivations_are_distributed_as_literal_weight_samples():
+    draws = 20_000
+    network, batch = gaussian([6, 4], "tanh", samples=draws), random_batch(5, 3, 2)
+    ours = network.training_pass(batch.inputs, Randomness([0]).seek()).logits[0].permute(1, 2, 0)
+    noise = torch.randn(draws, network.mean.shape[1], generator=torch.Generator().manual_seed(0))
+    literal = torch.vmap(lambda flat: reference_logits(network, flat, rows_of(batch)[0], torch.tanh))(
+        network.mean + network.sigma * noise
+    )
+    for example in range(2):
+        for direction in torch.tensor([[1.0, 0, 0], [0, 1, -1], [1, 1, 1]]):
+            assert stats.ks_2samp(ours[:, example] @ direction, literal[:, example] @ direction).pvalue > 0.001
+    # Each example has samples of its own.
+    assert abs(torch.corrcoef(ours[:, :, 0].T)[0, 1]) < 0.03
+
+
+def test_noise_is_standard_normal_and_dropout_is_unbiased():
+    randomness = Randomness([3]).seek()
+    assert stats.kstest(randomness.normal(100_001)[0], "norm").pvalue > 0.001
+    network = Network([4], 2, randomness, [], dropout=0.1)
+    dropped = network.training_pass(torch.ones(1, 5, 200_000), randomness).inputs[0][0]
+    assert (dropped[-1] == 1).all()
+    assert dropped[:-1].mean() == pytest.approx(1, abs=1e-3)
+    assert (dropped[:-1] == 0).float().mean() == pytest.approx(0.1, abs=0.005)
+
+
+def test_truncated_normal_start():
+    weights = Network([200], 100, Randomness([0]), [], init_sd=0.02).mean[0]
+    assert stats.kstest(weights, stats.truncnorm(-2, 2, scale=0.02).cdf).pvalue > 0.001
+
+
+def test_fisher_probe_has_the_softmax_fisher_as_its_covariance():
+    logits = torch.tensor([1.0, -1, 0.5, 2])
+    probes = fisher_probe(
+        logits.view(1, 4, 1, 1).expand(1, 4, 1, 100_000), random_batch(1, 4, 1), Randomness([0]).seek()
+    )
+    p = logits.softmax(0)
+    torch.testing.assert_close(probes[0, :, 0].cov(correction=0), p.diag() - p.outer(p), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("size", [4, 130])
+@pytest.mark.parametrize(("lefts", "rights"), [(1, 1), (3, 1), (1, 3), (3, 3)])
+def test_product_matches_matmul_for_any_layout(size, lefts, rights):
+    torch.manual_seed(0)
+    left, right = torch.randn(lefts, size, size + 1), torch.randn(rights, size + 1, size + 1)
+    for a, b in [(left, right), (left, right.mT), (left[:, :, :-1].mT, right[:, :-1, 1:])]:
+        torch.testing.assert_close(product(a, b), (a.double() @ b.double()).float(), atol=1e-4, rtol=1e-4)
+
+
+def test_a_failed_inverse_spoils_only_its_own_member():
+    matrices = torch.tensor([[[2.0, 1], [1, 2]], [[1, 3], [3, 1]], [[torch.nan, 0], [0, 1]]])
+    inverses = inverse(matrices)
+    torch.testing.assert_close(inverses[0], matrices[0].inverse())
+    assert inverses[1:].isnan().all()

@@ -1,0 +1,190 @@
+import gzip
+import io
+import struct
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from support import write_idx
+
+from priorloop.data import sources
+from priorloop.data.readers import Request, chunk, read_file
+from priorloop.errors import PriorloopError
+
+CLEAN = "width,mass,label\n1.5,1200.25,café\n-2,30,dog\n0.5,7,dog\n4,0,café\n"
+
+
+def load(*train, test=None, schema=None, label=None, ignore=(), exact=False):
+    return sources.files(schema, train, train[:1] if test is None else test, label, ignore, exact, 0, 0.2)
+
+
+def saved(content, name="table.csv"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def features(path, **request):
+    return np.concatenate([each.features for each in read_file(Path(path), Request(False, **request))])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n") + ",,,\n",
+        CLEAN.replace("\n", "\n \n"),
+        CLEAN.replace("-", "−").replace("é", "e\u0301"),
+        CLEAN.replace("width,mass,label", "WIDTH , Mass,Label"),
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN,
+        "sep=,\nSamples, January\nLabel,export 3\n\n" + CLEAN,
+        pd.read_csv(io.StringIO(CLEAN)).to_csv(),
+        pd.read_csv(io.StringIO(CLEAN)).iloc[:, ::-1].to_csv(index=False, quoting=1),
+    ],
+)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(text):
+    clean, variant = load(saved(CLEAN, "clean.csv")), load(saved(text))
+    assert variant.schema.classes == ["café", "dog"]
+    assert torch.equal(variant.inputs, clean.inputs)
+    assert variant.labels[:4].tolist() == [0, 1, 1, 0]
+    assert torch.equal(load("table.csv", schema=clean.schema).inputs, clean.inputs)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("30", ""), "row 3, column 'mass': the cell is empty"),
+        ("Title\n\n" + CLEAN.replace("30", "thirty"), "row 5, column 'mass': 'thirty' is not a number"),
+        (CLEAN.replace("30", "NaN"), "row 3, column 'mass': the value is missing"),
+        (CLEAN.replace("30", '"1,300"'), "row 3, column 'mass': '1,300' is ambiguous"),
+        (CLEAN.replace(",", ";").replace("30", "1,300"), "'1,300' is ambiguous"),
+        (CLEAN.replace(",", ";").replace("30", "1,3"), "'1.5' is ambiguous"),
+        (CLEAN.replace("7,dog", "7,"), "row 4: the label is empty"),
+        (CLEAN[:-8], "row 5: 2 fields where the header names 3"),
+        (CLEAN[:-3], "row 5: the label 'ca' looks cut short"),
+        (CLEAN.replace("30", "1,300"), "row 3: 4 fields"),
+        (CLEAN.replace("label", "kind"), "no column 'label' among: width, mass, kind"),
+        (CLEAN.replace("mass", "width"), "more than one column is named 'width'"),
+        (CLEAN.replace("mass", ""), "column 2 has no name"),
+        (CLEAN.replace("café", "dog"), "the only class is 'dog'"),
+        (CLEAN.replace("7,dog", "7,Dog"), "'dog' and 'Dog' may be one class"),
+        ("width,label\n", "no rows"),
+        ("", "empty"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_bad_table_is_named_with_its_row_and_column(content, message):
+    with pytest.raises(PriorloopError, match=f"^table.csv.*{message}"):
+        load(saved(content))
+
+
+def test_rows_are_numbered_across_chunks(monkeypatch):
+    monkeypatch.setattr(chunk, "CHUNK_VALUES", 40)
+    assert len(load(saved(CLEAN)).splits[0].train) == 4
+    with pytest.raises(PriorloopError, match="row 5, column 'mass'"):
+        load(saved(CLEAN.replace("4,0", "4,x")))
+
+
+def test_later_files_keep_the_first_scaling_columns_and_classes():
+    first = load(saved("id,x,y,kind\nu,1,1e9,1\nv,3,1000000002,2\n"), label="kind", ignore=["id"])
+    later = load(saved("Y,note,X,Kind\n1000000003,hi,4,2.0\n1000000001,ho,2,007\n", "later.csv"), schema=first.schema)
+    assert first.inputs[:2].tolist() == [[-1, -1, 1], [1, 1, 1]]
+    assert later.inputs[:2].tolist() == [[2, 2, 1], [0, 0, 1]]
+    assert later.schema.classes == ["1", "2", "007"]
+    with pytest.raises(PriorloopError, match="no column 'y'"):
+        load(saved("x,kind\n1,1\n"), schema=first.schema)
+
+
+def test_labels_that_differ_in_case_can_be_kept_apart():
+    assert load(saved("x,label\n1,a\n2,A\n"), exact=True).schema.classes == ["a", "A"]
+
+
+def test_held_out_rows_are_stratified_and_do_not_set_the_scaling(wine):
+    dataset = load("a.csv", test=[])
+    train, _, test = dataset.splits[0]
+    assert (dataset.labels[test].bincount() - 0.2 * dataset.labels.bincount()).abs().max() <= 0.5
+    assert dataset.inputs[train, :-1].mean(0).abs().max() < 1e-5
+
+
+def test_parquet_and_npz_read_like_csv():
+    table = pd.read_csv(io.StringIO(CLEAN))
+    table.iloc[[3, 0, 1, 2]].iloc[[1, 2, 3, 0]].to_parquet("table.parquet")
+    np.savez_compressed("table.npz", data=np.asfortranarray(table[["mass", "width"]]), target=table.label.to_numpy(str))
+    clean = load(saved(CLEAN))
+    for other in (load("table.parquet"), load("table.npz")):
+        torch.testing.assert_close((other.inputs, other.labels), (clean.inputs, clean.labels))
+    table.assign(mass=[1, None, 2, 3]).to_parquet("table.parquet")
+    with pytest.raises(PriorloopError, match="row 2, column 'mass'"):
+        load("table.parquet")
+
+
+def test_idx_files_and_image_folders_read_alike():
+    pixels, labels = np.random.default_rng(0).integers(256, size=(4, 6, 5), dtype=np.uint8), np.array([0, 0, 1, 1])
+    write_idx(Path("a-images-idx3-ubyte"), pixels)
+    write_idx(Path("a-labels-idx1-ubyte"), labels)
+    for name in ("a-images-idx3-ubyte", "a-labels-idx1-ubyte"):
+        saved(gzip.compress(Path(name).read_bytes()), f"{name}.gz")
+    for index, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+        Path(f"images/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.astype(np.uint16) * 257 if index == 0 else image).save(f"images/{label}/{index}.PNG")
+    saved(b"junk", "images/0/._0.png")
+    plain = load("a-images-idx3-ubyte")
+    for other in (load("a-images-idx3-ubyte.gz"), load("images")):
+        torch.testing.assert_close((other.inputs, other.labels), (plain.inputs, plain.labels))
+    saved(Path("images/1/3.PNG").read_bytes()[:60], "images/1/3.PNG")
+    with pytest.raises(PriorloopError, match=r"3\.PNG: the image cannot be read"):
+        load("images")
+
+
+def test_large_and_transparent_images_are_brought_to_one_shape():
+    Image.new("RGBA", (200, 100), (0, 0, 0, 0)).save("clear.png")
+    assert features("clear.png").shape == (1, 16, 32, 3)
+    assert (features("clear.png", shape=(8, 8)) == 255).all()
+
+
+class Bomb:
+    def __reduce__(self):
+        return Path("ran").touch, ()
+
+
+def npz_claiming(shape):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive, archive.open("x.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("huge-idx3-ubyte", struct.pack(">HBB3I", 0, 8, 3, 2**31, 28, 28), "past the limit"),
+        ("short-idx3-ubyte", struct.pack(">HBB3I", 0, 8, 3, 10, 28, 28) + bytes(100), "truncated"),
+        ("cut-idx3-ubyte.gz", gzip.compress(struct.pack(">HBB3I", 0, 8, 3, 1, 2, 2) + bytes(4))[:-9], "damaged"),
+        ("text-idx3-ubyte", CLEAN, "not an IDX file"),
+        ("huge.npz", npz_claiming((10**9, 10**5)), "past the limit"),
+        ("short.npz", npz_claiming((1000, 10)), "truncated"),
+        ("text.npz", CLEAN, "not what its name says"),
+        ("text.parquet", CLEAN, "not what its name says"),
+        ("book.xlsx", CLEAN, "give a .csv"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_damaged_or_mislabelled_file_is_refused(name, content, message):
+    with pytest.raises(PriorloopError, match=f"^{name}.*{message}"):
+        features(saved(content, name))
+
+
+def test_a_pickle_in_an_npz_is_never_loaded():
+    np.savez("bomb.npz", x=np.ones((1, 2)), y=np.array([Bomb()]))
+    with pytest.raises(PriorloopError, match="Pickles are never loaded"):
+        load("bomb.npz")
+    assert not Path("ran").exists()
