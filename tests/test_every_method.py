@@ -94,7 +94,12 @@ def test_two_commands_equal_one_run_over_both_files(wine, method):
 @pytest.mark.parametrize("method", methods_that_take("init"))
 def test_a_later_file_can_bring_a_new_class(wine, method):
     wine[:60].query("label != 'barbera'").to_csv("a.csv", index=False)
-    first = fit(*short(method), "data=files", "data.train=a.csv")
+    small = [
+        "hidden=12",
+        "data=files",
+        *(["min_steps=100"] if "min_steps" in settings(f"method={method}").config else []),
+    ]
+    first = fit(f"method={method}", *small, "data.train=a.csv")
     run = stack_of(
         [
             "data=files",

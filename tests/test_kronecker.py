@@ -88,8 +88,18 @@ def test_predictive_matches_the_dense_linearised_posterior():
     jacobian = torch.func.jacrev(lambda flat: reference_logits(network, flat, rows_of(example)[0][0]))(network.mean[0])
     randomness = Randomness([0]).seek()
     samples = torch.cat([network.sampler(randomness)(example.inputs)[0, :, :, 0] for _ in range(400)], 1)
-    expected = jacobian @ covariance @ jacobian.T
+    expected = jacobian @ covariance @ jacobian.T * network.novelty()(example.inputs) ** 2
     assert (samples.cov() - expected).norm() < 0.06 * expected.norm()
+
+
+def test_novelty_compares_an_inputs_leverage_with_the_training_datas():
+    network, data = network_of([5]), random_batch(4, 3, 300)
+    add_kronecker_factors(network, [data], Randomness([0]).seek())
+    a, inputs = data.inputs[0], random_batch(4, 3, 3, seed=1).inputs * torch.tensor([0.1, 2, 50])
+    ridged = a @ a.T + a.square().sum(0).mean() * torch.eye(5)
+    usual, leverage = ((x * torch.linalg.solve(ridged, x)).sum(0) for x in (a, inputs[0]))
+    expected = [1, (leverage[1] / (1.25 * usual.mean())).item() ** 2, 25]
+    assert network.novelty()(inputs)[0].tolist() == pytest.approx(expected, rel=1e-4)
 
 
 def test_online_direction_matches_dense_matrices():

@@ -69,7 +69,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(text):
         (CLEAN.replace(",", ";").replace("30", "1,300"), "'1,300' is ambiguous"),
         (CLEAN.replace(",", ";").replace("30", "1,3"), "'1.5' is ambiguous"),
         (CLEAN.replace("7,dog", "7,"), "row 4: the label is empty"),
-        (CLEAN[:-8], "row 5: 2 fields where the header names 3"),
+        (CLEAN[:-6], "row 5: 2 fields where the header names 3"),
         (CLEAN[:-3], "row 5: the label 'ca' looks cut short"),
         (CLEAN.replace("30", "1,300"), "row 3: 4 fields"),
         (CLEAN.replace("label", "kind"), "no column 'label' among: width, mass, kind"),

@@ -69,7 +69,16 @@ def test_the_page_in_a_browser_keeps_users_text_as_text(capsys, tmp_path):
     fake_run("a", 0.5, 0.5, note=hostile)
     fake_run("b", 0.6, 0.6, note="plain")
     assert report(capsys)[1].note.tolist() == ["plain", f"'{hostile}"]
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--dump-dom"]
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--dump-dom",
+    ]
     flags += [
         f"--user-data-dir={tmp_path / 'profile'}",
         "--host-resolver-rules=MAP * ~NOTFOUND",

@@ -92,7 +92,7 @@ def test_a_method_from_outside_the_package(digits):
     job = ["train", "--config-dir", example, "method=mas", digits, "batch_size=20", "logger=none", "-m", "lambda=0,0.1"]
     run = spawn(*job, "hydra.sweep.dir=sweep", env=os.environ | {"PYTHONPATH": str(example)})
     assert run.returncode == 0, run.stderr
-    assert results("sweep/1")["forgetting"] < results("sweep/0")["forgetting"] / 2
+    assert results("sweep/1")["forgetting"] < results("sweep/0")["forgetting"] - 0.1
 
 
 def test_transfer_metrics_by_hand():

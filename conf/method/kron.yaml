@@ -8,7 +8,7 @@ anneal: 0.5
 damping: 3
 decay: 0.0001
 dropout: 0
-prior_precision: 100
+prior_precision: 1000
 
 recipe:
   default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1}

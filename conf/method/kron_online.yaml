@@ -10,7 +10,7 @@ damping: 100
 output_damping: 0.2
 cap: 2
 momentum: 0.5
-prior_precision: 100
+prior_precision: 1000
 
 recipe:
   default_lr: {sigmoid: 3, relu: 1, tanh: 1}

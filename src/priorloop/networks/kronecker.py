@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from priorloop.batch import PASS_ROWS
-from priorloop.networks.algebra import eigenbasis, product
+from priorloop.networks.algebra import eigenbasis, inverse, mean_diagonal, plus_identity, product
 from priorloop.networks.point import PREDICTIVE_SAMPLES, Network
 from priorloop.randomness import Randomness
 
@@ -61,8 +61,8 @@ class KroneckerNetwork(Network):
         return self.flatten(marginals).sqrt()
 
     def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
-        """Samples of the network linearised about its mean (Immer et al. 2021), in ± pairs."""
-        spectra = self.spectra()
+        """Samples of the network linearised about its mean (Immer et al. 2021), in ± pairs, widened by `novelty`."""
+        spectra, novelty = self.spectra(), self.novelty()
         noises = [randomness.normal(outputs, PREDICTIVE_SAMPLES // 2, 1) for outputs, _ in self.shapes]
 
         def sample(inputs: Tensor) -> Tensor:
@@ -74,9 +74,21 @@ class KroneckerNetwork(Network):
                     own += product(weights[:, :, :-1], self.activation.chain(shift, a[:, :-1, None]).flatten(2))
                 shift = own.unflatten(2, (-1, inputs.shape[-1]))
             assert shift is not None
+            shift *= novelty(inputs)[:, None, None]
             return trace.logits + torch.cat([shift, -shift], 2)
 
         return sample
+
+    def novelty(self) -> Callable[[Tensor], Tensor]:
+        """How much to widen each input's samples: (leverage / 1.25 times the training mean)², from 1 to 25.
+
+        Leverage is aᵀ(S + mean‖a‖²·I)⁻¹a. Far from the data, units saturate, and the linearisation alone
+        would grow more sure of itself, not less.
+        """
+        scatter, count = self.factors[0].inputs, self.count[:, 0].clamp(min=1)
+        metric = inverse(plus_identity(scatter, mean_diagonal(scatter) * scatter.shape[1] / count))
+        familiar = 1.25 * (metric * scatter).sum((1, 2))[:, None] / count
+        return lambda inputs: ((product(metric, inputs) * inputs).sum(1) / familiar).clamp_(1, 5).square_()
 
     @classmethod
     def footprint(cls, widths: Sequence[int], batch_size: int, **arguments: Any) -> int:

@@ -75,9 +75,11 @@ class Scheduler:
                 if worker in busy:
                     continue
                 if trained and not (may_train and trainers < len(self.workers)):
-                    running[worker.submit(_work, "finish", trained[0])] = worker, [trained.popleft()]
+                    job = trained.popleft()
+                    running[worker.submit(_work, "finish", job)] = worker, [job]
                 elif may_train:
-                    running[worker.submit(_work, "train", untrained[0])] = worker, untrained.popleft()
+                    stack = untrained.popleft()
+                    running[worker.submit(_work, "train", stack)] = worker, stack
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 worker, stack = running.pop(future)
                 for job, error in zip(stack, _errors(future, len(stack)), strict=True):

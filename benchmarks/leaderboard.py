@@ -1,0 +1,153 @@
+"""Rebuilds every accuracy figure in the docs: `python benchmarks/leaderboard.py`.
+
+Each row is a sweep of three seeds on one thread, kept in outputs/leaderboard, so a second call runs only
+what is missing. Patterns choose which rows to run, and `--no-run` only rewrites the docs.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
+
+from common import ROOT, fill_table
+from matplotlib.figure import Figure
+
+from priorloop.reporting.plotting import house_style, png
+from priorloop.reporting.summary import Estimate
+from priorloop.storage.results import load_results
+
+SEEDS = 3
+CONSTANT_SCALE = "method=bbb recursion=task"
+
+
+def preset(name, *methods):
+    return [f"experiment={name}" + (f" method={method}" if method else "") for method in methods]
+
+
+BOARDS = {
+    "default": [
+        *(f"method={name}" for name in ("kron", "kron_online", "gradscale", "mesu", "vcl", "conjugate", "si", "ewc")),
+        *("method=ewc_online", "method=plain", "method=plain replay=200", "method=joint"),
+    ],
+    "presets": [
+        *preset("permuted3", "", "si", "ewc", "joint"),
+        *preset("permuted10", "", "si", "ewc", "ewc_online", "plain", "joint"),
+        *preset("permuted10_wide", ""),
+        *preset("permuted10_online", "", "plain"),
+        *preset("permuted50", ""),
+        *preset("online_mnist", "", "kron_online"),
+        *preset("split_class", ""),
+        "experiment=split_class features=fourier hidden=5000",
+    ],
+    "baselines": [
+        *preset("vcl_permuted5", ""),
+        *preset("mesu_permuted10", ""),
+        *(
+            f"experiment=split_baselines method={method} scenario=split_{kind}"
+            for method in ("ewc", "si")
+            for kind in ("task", "domain", "class")
+        ),
+    ],
+    "fashion": [f"data=fashion_mnist method={name}" for name in ("kron", "kron_online", "plain", "joint")],
+    "table1": [
+        *preset("table1", "", "plain"),
+        "experiment=table1 recursion=none",
+        f"experiment=table1 {CONSTANT_SCALE} lr=0.6",
+        "experiment=table1 method=plain epochs=10 lr=0.3 anneal=0.5",
+    ],
+    "controls": [
+        "method=gradscale",
+        "lambda=0",
+        "lambda=1",
+        "recursion=none",
+        f"{CONSTANT_SCALE} epochs=15 lr=3.2 rho_lr=300 anneal=0.5 kl_weight=0.1",
+        "method=plain",
+    ],
+}
+PLOTTED = {"joint": "all data at once", "": "kron", "si": "si", "ewc": "ewc", "plain": "plain"}
+
+
+def folder_of(row):
+    return ROOT / "outputs" / "leaderboard" / re.sub(r"\W+", "_", row)
+
+
+def run(row, fashion_root):
+    arguments = [*row.split(), *([f"data.root={fashion_root}"] if fashion_root and "fashion" in row else [])]
+    arguments += [f"seed=range({SEEDS})", "logger=none", f"hydra.sweep.dir={folder_of(row)}"]
+    arguments += ["hydra.launcher.workers=1", "hydra.launcher.stack_size=1", "trainer.accelerator=cpu"]
+    command = [sys.executable, "-m", "priorloop", "train", "-m", *arguments]
+    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL, check=True)
+    print(f"{summary(row, 'average_accuracy').percent():>14}  {row}", flush=True)
+
+
+def runs_of(row):
+    return [load_results(folder_of(row) / str(seed)) for seed in range(SEEDS)]
+
+
+def summary(row, metric):
+    return Estimate.of([results[metric] for results in runs_of(row)])
+
+
+def table(rows, by_task):
+    header = ["`priorloop train` with", "Method", "Accuracy (%)"]
+    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["NLL", "ECE (%)", "Seconds"]
+    lines = []
+    for row in rows:
+        runs = runs_of(row)
+        if by_task:
+            more = [f"{100 * fmean(each['accuracy'][-1][task] for each in runs):.2f}" for task in range(3)]
+        else:
+            nll, ece, seconds = (summary(row, key).mean for key in ("average_nll", "average_ece", "train_seconds"))
+            more = [f"{nll:.3f}", f"{100 * ece:.1f}", f"{seconds:.0f}"]
+        lines.append([f"`{row}`", runs[0]["config"]["method"], summary(row, "average_accuracy").percent(), *more])
+    return header, lines
+
+
+def accuracy_against_tasks():
+    figure = Figure((9, 3.6), layout="constrained")
+    ten, fifty = figure.subplots(1, 2)
+    curves = [(ten, *preset("permuted10", method), label) for method, label in PLOTTED.items()]
+    colours = {"kron": "C3", "all data at once": "0.5", "si": "C2", "ewc": "C0", "plain": "C1"}
+    for axes, row, label in [*curves, (fifty, "experiment=permuted50", "kron")]:
+        matrices = [results["accuracy"] for results in runs_of(row)]
+        tasks = range(1, len(matrices[0]) + 1)
+        means = [100 * fmean(fmean(matrix[task - 1][:task]) for matrix in matrices) for task in tasks]
+        axes.plot(
+            tasks,
+            means,
+            color=colours[label],
+            lw=2.4 if label == "kron" else 1.4,
+            ls="--" if " " in label else "-",
+            label=label,
+        )
+    for axes, title in ((ten, "10 permuted MNIST tasks"), (fifty, "50 tasks, in the same 2×100 network")):
+        axes.set(xlabel="Tasks learnt", ylim=(80, 100), title=title)
+        axes.grid(axis="y", color="0.92")
+        axes.legend(loc="lower left")
+    ten.set_ylabel("Mean accuracy on the tasks so far (%)")
+    return figure
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="run only the rows that match, and leave the docs alone")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--fashion-root", help="a folder with Fashion-MNIST, in place of the download")
+    parser.add_argument("--no-run", action="store_true")
+    options = parser.parse_args()
+    rows = dict.fromkeys(row for board in BOARDS.values() for row in board if not options.no_run)
+    chosen = [row for row in rows if any(re.search(pattern, row) for pattern in options.patterns or [""])]
+    with ThreadPoolExecutor(options.workers) as pool:
+        list(pool.map(lambda row: run(row, options.fashion_root), chosen))
+    if not options.patterns:
+        for name, board in BOARDS.items():
+            fill_table(name, *table(board, by_task=name in ("table1", "controls")))
+        with house_style():
+            (ROOT / "docs" / "figures" / "tasks.png").write_bytes(png(accuracy_against_tasks(), dpi=130))
+
+
+if __name__ == "__main__":
+    main()

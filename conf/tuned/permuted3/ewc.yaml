@@ -1,0 +1,3 @@
+# @package _global_
+lambda: 10
+lr: 3

@@ -1,0 +1,2 @@
+# @package _global_
+dropout: 0.0625

@@ -1,0 +1,4 @@
+# @package _global_
+optimizer: adam
+anneal: 0
+lambda: 100

@@ -1,0 +1,3 @@
+# @package _global_
+features: patches
+hidden: 5000
