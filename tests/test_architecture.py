@@ -52,3 +52,9 @@ def test_no_code_compares_with_a_methods_name():
     comparisons = [node for node in nodes(".") if isinstance(node, ast.Compare | ast.MatchValue)]
     compared = {leaf.value for node in comparisons for leaf in ast.walk(node) if isinstance(leaf, ast.Constant)}
     assert compared & set(METHODS) <= {"recursion"}  # also the name of a key
+
+
+def test_the_docs_show_the_example_method_as_it_is():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    for name in ("mas.py", "method/mas.yaml"):
+        assert (ROOT / "examples" / "new_method" / name).read_text() in page
