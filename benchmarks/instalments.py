@@ -1,4 +1,4 @@
-"""Small tables fed in three instalments, against logistic regression on all rows: `python benchmarks/instalments.py`."""
+"""Small tables in three instalments, against logistic regression: `python benchmarks/instalments.py`."""
 
 import tempfile
 from pathlib import Path

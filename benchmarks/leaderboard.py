@@ -30,11 +30,11 @@ def preset(name, *methods):
 BOARDS = {
     "default": [
         *(f"method={name}" for name in ("kron", "kron_online", "gradscale", "mesu", "vcl", "conjugate", "si", "ewc")),
-        *("method=ewc_online", "method=plain", "method=plain replay=200", "method=joint"),
+        *("method=plain", "method=plain replay=200", "method=joint"),
     ],
     "presets": [
         *preset("permuted3", "", "si", "ewc", "joint"),
-        *preset("permuted10", "", "si", "ewc", "ewc_online", "plain", "joint"),
+        *preset("permuted10", "", "si", "ewc", "ewc retention=null lambda=1.6 lr=0.2", "plain", "joint"),
         *preset("permuted10_wide", ""),
         *preset("permuted10_online", "", "plain"),
         *preset("permuted50", ""),

@@ -44,6 +44,8 @@ recipe:
     _target_: priorloop.methods.Prior
   learner: {}
   recursion: none
+  # A run has diverged at this NLL. Guessing among 2,000 classes costs under 8.
+  hopeless_loss: 1000
 
 hydra:
   job:

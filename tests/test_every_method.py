@@ -84,10 +84,11 @@ def test_two_commands_equal_one_run_over_both_files(wine, method):
     job = [
         *short(method),
         "data=files",
+        "seed=3",
         "batch_size=20",
         *(["replay=5"] if method in methods_that_take("replay") else []),
     ]
-    second = fit(*job, "data.train=b.csv", origin=fit(*job, "data.train=a.csv"))
+    second = fit("data=files", "data.train=b.csv", origin=fit(*job, "data.train=a.csv"))
     assert_same_state(second, fit(*job, "data.train=[a.csv,b.csv]"))
 
 

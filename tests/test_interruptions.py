@@ -42,7 +42,7 @@ def assert_ends_like_an_unbroken_run(overrides, folder="run"):
     assert_same_state(load(Path(folder, "model.ckpt")), load(Path("unbroken/model.ckpt")))
     assert results(folder) | {"train_seconds": 0} == unbroken | {"train_seconds": 0}
     assert Path(folder, "history.csv").read_bytes() == Path("unbroken/history.csv").read_bytes()
-    assert not list(Path(folder).rglob("*.partial"))
+    assert not list(Path(folder).rglob("*partial"))
 
 
 @pytest.mark.parametrize(

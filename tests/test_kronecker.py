@@ -129,9 +129,10 @@ def test_the_step_limit_caps_the_kl_between_predictions():
 
 def test_kron_online_is_never_told_of_a_boundary(wine):
     """The same minibatches give the same model, whether they come as one task or as several."""
-    wine[60:120].to_csv("rest.csv", index=False)
-    wine[60:80].to_csv("x.csv", index=False)
-    wine[80:120].to_csv("y.csv", index=False)
+    wine[:60].query("label != 'barbera'").to_csv("a.csv", index=False)
+    rest = wine[60:120].sort_values("label", ascending=False)  # so that the new class comes late
+    for name, part in {"rest": rest, "x": rest[:20], "y": rest[20:]}.items():
+        part.to_csv(f"{name}.csv", index=False)
     shared = ["data=files", "data.test=test.csv", "batch_size=20", "shuffle=false"]
     streams = ["data.train=[a.csv,rest.csv]", "data.train=[a.csv,x.csv,y.csv]"]
     assert_same_state(*(fit("method=kron_online", *shared, stream) for stream in streams))

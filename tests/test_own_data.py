@@ -80,6 +80,14 @@ def test_kron_keeps_what_a_later_file_lacks(later, floor):
     assert (model.predict(x_test).prediction == y_test.astype(str)).mean() > floor
 
 
+@pytest.mark.parametrize("method", ["kron", "kron_online", "gradscale"])
+def test_an_update_of_one_known_class_is_learnt(wine, method):
+    model = priorloop.train(wine, wine.label, method, epochs=3)
+    rows = wine[wine.label == "barolo"].assign(proline=300, alcohol=11)
+    before = model.predict(rows).probabilities[:, 1].mean()
+    assert model.update(rows, rows.label).predict(rows).probabilities[:, 1].mean() > before + 0.02
+
+
 def test_features_on_any_scale_give_the_same_model(wine):
     x, y = wine.iloc[:, :-1].to_numpy(), wine.label
     rescaled = x * 10.0 ** np.arange(-6, 7) + 1000
@@ -123,6 +131,7 @@ def test_images_arrays_and_heads(digits):
 
     train(digits, "method=plain", "scenario=split_task", folder="heads")
     assert "task=1 to task=5" in refusal(*base, "input=flat.npz", "checkpoint=heads/model.ckpt")
+    assert "scenario=split_task" in refusal("train", "init=heads/model.ckpt", digits)
     assert list(predict("flat.npz", "heads/model.ckpt", "task=2"))[4:] == ["p_2", "p_3"]
 
 

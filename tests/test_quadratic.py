@@ -66,9 +66,9 @@ def test_synaptic_importance_is_the_path_integral():
     )
 
 
-@pytest.mark.parametrize("method", ["ewc", "ewc_online", "si"])
+@pytest.mark.parametrize("method", ["ewc", "ewc retention=0.9", "si"])
 def test_strength_zero_is_plain(digits, method):
-    plain, penalised = fit(digits, "method=plain"), fit(digits, f"method={method}", "lambda=0")
+    plain, penalised = fit(digits, "method=plain"), fit(digits, *f"method={method}".split(), "lambda=0")
     assert torch.equal(plain.state_dict["network.theta"], penalised.state_dict["network.theta"])
 
 

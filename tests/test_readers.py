@@ -77,6 +77,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(text):
         (CLEAN.replace("mass", ""), "column 2 has no name"),
         (CLEAN.replace("café", "dog"), "the only class is 'dog'"),
         (CLEAN.replace("7,dog", "7,Dog"), "'dog' and 'Dog' may be one class"),
+        (CLEAN.replace("7,dog", "7,NA"), "example 3: the label 'NA' looks like a missing value"),
         ("width,label\n", "no rows"),
         ("", "empty"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
@@ -85,6 +86,15 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(text):
 def test_a_bad_table_is_named_with_its_row_and_column(content, message):
     with pytest.raises(PriorloopError, match=f"^table.csv.*{message}"):
         load(saved(content))
+
+
+@pytest.mark.parametrize("top", ["", "a,b,c,d\n", "0,1,2,3\n", "My title\n\na,b,c,d\n", "My title\n"])
+def test_columns_by_position_need_no_header_and_lose_no_row(top):
+    assert features(saved(top + "1,2,3,4\n5,6,7,8\n")).tolist() == [[1, 2, 3, 4], [5, 6, 7, 8]]
+    assert features(saved(",a,b\n0,5,6\n")).tolist() == [[5, 6]]
+    for first in ("1,2,,4", "1,2,NA,4", "1,2,3,"):
+        with pytest.raises(PriorloopError, match="row"):
+            features(saved(f"{top}{first}\n5,6,7,8\n"))
 
 
 def test_rows_are_numbered_across_chunks(monkeypatch):

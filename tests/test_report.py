@@ -93,6 +93,15 @@ def test_the_page_in_a_browser_keeps_users_text_as_text(capsys, tmp_path):
     assert page.count("<img") == page.count('src="data:image/png') == 2
 
 
+def test_a_setting_that_lost_seeds_cannot_win(capsys):
+    fake_run("lucky", 0.9, 0.9, lr=9)
+    for seed in range(2):
+        fake_run(f"steady{seed}", 0.8, 0.8, lr=1, seed=seed)
+    assert "Best on validation data: lr=1" in report(capsys)[0]
+    Path("runs/summary.csv").write_text("mine")
+    assert "not a priorloop report" in refusal("report", "runs")
+
+
 def test_a_folder_with_no_runs_is_refused():
     assert "no finished run" in refusal("report", ".")
 

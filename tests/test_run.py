@@ -79,6 +79,13 @@ def test_a_used_folder_is_skipped_or_refused_and_never_changed(wine):
     assert contents("run") == before
 
 
+@pytest.mark.parametrize("name", ["history.csv", "settings.json", "model.ckpt", "results.json"])
+def test_a_users_file_is_never_overwritten(digits, name):
+    Path(name).write_text("[]")
+    assert f"already has a {name}" in refusal("train", digits, "hydra.run.dir=.")
+    assert contents(".") == {Path(name): b"[]"}
+
+
 @pytest.mark.parametrize("job", [["lr=1e9"], ["method=plain", "activation=relu", "lr=1000"]])
 def test_a_diverged_run_names_the_step_and_frees_its_folder(digits, job):
     message = refusal("train", digits, *job, *QUIET, "checkpoint_seconds=0", "hydra.run.dir=run")

@@ -83,7 +83,7 @@ def test_a_killed_worker_or_sweep_loses_nothing(digits):
         return sweep, max(psutil.Process(sweep.pid).children(), key=lambda child: child.memory_info().rss)
 
     sweep, worker = start(until=Path("sweep/0/model.ckpt").exists)
-    worker.kill()
+    worker.terminate()
     assert "job 0 (hidden=5): FAILED: its process was killed" in sweep.communicate(timeout=100)[0]
     assert sweep.returncode == 1
     assert stamps().keys() == {"1", "2"}

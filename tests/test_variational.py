@@ -73,10 +73,10 @@ def test_gradscale_update_by_hand(floor):
     at_mean, at_rho = (likelihood_gradient(network, batch) + torch.autograd.grad(2.5 * kl / 1000, theta)[0])[0]
     mean, rho = theta[0].detach()
 
-    update = ScaledDescent(network, number(2), number(7), number(0), number(floor))
+    update = ScaledDescent(network, number(2), number(3), number(0), number(floor))
     Learner(network, prior, update, Randomness([0]).seek()).step(batch)
     torch.testing.assert_close(network.theta[0, 0], mean - 2 * (floor + softplus(rho)) * at_mean)
-    torch.testing.assert_close(network.theta[0, 1], rho - 7 * at_rho)
+    torch.testing.assert_close(network.theta[0, 1], rho - 3 * at_rho)
 
 
 def test_a_stiff_prior_is_approached_without_overshoot():

@@ -24,6 +24,8 @@ recipe:
   recursion: minibatch
   # Its weights change only when a task ends.
   evaluations_per_task: 1
+  # It never descends on the loss, so a large one only means that new data is surprising.
+  hopeless_loss: .inf
   refuses:
     replay: its posterior is exact, so replay would count examples twice
     cuda_graph: it takes no gradient steps

@@ -8,6 +8,7 @@ anneal: 0.5
 damping: 3
 decay: 0.0001
 dropout: 0
+init_sd: null
 prior_precision: 1000
 
 recipe:
@@ -17,6 +18,7 @@ recipe:
     hidden: ${hidden}
     activation: ${activation}
     dropout: ${dropout}
+    init_sd: ${init_sd}
     prior_precision: ${prior_precision}
   prior:
     _target_: priorloop.methods.KroneckerPrior

@@ -29,5 +29,7 @@ recipe:
     cap: ${cap}
     momentum: ${momentum}
   recursion: minibatch
+  stream:
+    blind_to_tasks: true
   refuses:
     cuda_graph: its step reads from the device when to refresh its inverses

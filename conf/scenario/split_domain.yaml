@@ -6,5 +6,3 @@ recipe:
   scenario:
     _target_: priorloop.data.scenarios.split_domain
     tasks: ${tasks}
-  refuses:
-    init: its outputs are tied to one fixed series of tasks

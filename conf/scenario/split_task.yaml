@@ -6,5 +6,3 @@ recipe:
   scenario:
     _target_: priorloop.data.scenarios.split_task
     tasks: ${tasks}
-  refuses:
-    init: its outputs are tied to one fixed series of tasks

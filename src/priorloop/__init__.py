@@ -8,6 +8,7 @@ from priorloop.errors import PriorloopError
 if TYPE_CHECKING:
     from priorloop.api import Model, Predictions, load, train
 
+__version__ = "0.1.0"
 __all__ = ["Model", "Predictions", "PriorloopError", "load", "train"]
 
 

@@ -63,6 +63,8 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _learn(x: ArrayLike, y: ArrayLike, settings: dict[str, Any], origin: Checkpoint | None) -> Checkpoint:
     from priorloop.experiment.fit import Fit  # Lightning is slow to import, and prediction does without it
 
+    if y is None:
+        raise PriorloopError("y: each example needs a label.")
     exact_labels = bool(settings.pop("exact_labels", False))
     if unusable := [key for key in settings if key.partition(".")[0] in _COMMAND_LINE_ONLY]:
         raise PriorloopError(f"{unusable[0]} is for the command line. Here the arrays are the task.")

@@ -8,11 +8,15 @@ from priorloop.errors import PriorloopError
 from priorloop.storage.results import RESULTS_FILE
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("priorloop report", description="Summarise every finished run under the folders.")
-    parser.add_argument("folders", nargs="+", metavar="DIR", type=lambda path: Path(path).expanduser())
+    parser.add_argument("folders", nargs="+", metavar="DIR", type=_path)
     parser.add_argument(
-        "--output", type=Path, help="the folder for summary.csv and report.html (default: DIR, or here for several)"
+        "--output", type=_path, help="the folder for summary.csv and report.html (default: DIR, or here for several)"
     )
     options = parser.parse_args(arguments)
     runs: dict[Path, None] = {}

@@ -16,12 +16,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from priorloop.errors import Interrupted, resumable
+from priorloop.errors import Interrupted, PriorloopError, resumable
 from priorloop.experiment.folder import Job, input_digests, locked
 from priorloop.process import exiting_on_error, prepare_process
 from priorloop.reporting.terminal import results_table
 from priorloop.settings import CONFIG_FOLDER, resolve
-from priorloop.settings.arguments import key_of, prepare
+from priorloop.settings.arguments import FOLDER_KEYS, key_of, prepare
 from priorloop.settings.compose import explain
 from priorloop.storage.results import load_results
 from priorloop.sweep.objective import check_objective, maximising
@@ -34,6 +34,11 @@ def main(arguments: Sequence[str]) -> None:
     # Hydra reads sys.argv, and takes the overrides only as one unbroken run.
     overrides = [each for each in arguments if "=" in each and not each.startswith("-")]
     flags = [each for each in arguments if each not in overrides]
+    folder_key, other_key = FOLDER_KEYS[::-1] if sweeping else FOLDER_KEYS
+    if other_key in map(key_of, overrides) and folder_key not in map(key_of, overrides):
+        raise PriorloopError(
+            f"{other_key} would change nothing {'with' if sweeping else 'without'} -m. Use {folder_key}."
+        )
     sys.argv = ["priorloop train", *flags, *maximising([prepare(each, sweeping) for each in overrides])]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed with advice about Hydra
     try:
@@ -42,9 +47,8 @@ def main(arguments: Sequence[str]) -> None:
         raise explain(error) from None
     except Interrupted as interruption:
         if interruption.folder:
-            key = "hydra.sweep.dir" if sweeping else "hydra.run.dir"
-            command = ["priorloop", "train", *(each for each in arguments if key_of(each) != key)]
-            interruption.add_note(f"To resume:\n  {shlex.join([*command, f'{key}={interruption.folder}'])}")
+            command = ["priorloop", "train", *(each for each in arguments if key_of(each) != folder_key)]
+            interruption.add_note(f"To resume:\n  {shlex.join([*command, f'{folder_key}={interruption.folder}'])}")
         raise
 
 

@@ -11,6 +11,7 @@ from priorloop.errors import PriorloopError
 MAX_CLASSES = 2000
 UNKNOWN = -1
 """A test label that no training file has. It counts as an error."""
+MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"])
 
 
 def _loosely(label: str) -> str:
@@ -34,6 +35,11 @@ class Classes:
         spellings: dict[str, str] = {}
         numbers = self._numbers(labels)
         for label in sorted((label for label in numbers if numbers[label] == UNKNOWN), key=_natural_order):
+            if self._key is _loosely and label in MISSING:
+                raise PriorloopError(
+                    f"{source}, example {labels.index(label) + 1}: the label {label!r} looks like a missing value. "
+                    "Remove such rows, or keep the class with data.exact_labels=true."
+                )
             if (other := spellings.setdefault(self._key(label), label)) != label:
                 raise PriorloopError(
                     f"{source}: the labels {other!r} and {label!r} may be one class. "

@@ -59,6 +59,8 @@ def files(
     schema = replace(schema, label=label) if schema else None
     request = schema.request(labelled=True) if schema else Request(labelled=True, label=label)
     first = _read(Path(train[0]), replace(request, ignore=ignore))
+    if ignore and (schema or first.content.columns is None):
+        raise PriorloopError("data.ignore would change nothing: it applies to the first table that a model learns.")
     if schema is None:
         request = replace(request, columns=first.content.columns, shape=first.content.features.shape[1:])
     dataset = assemble(

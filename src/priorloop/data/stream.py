@@ -1,6 +1,5 @@
 """The stream of minibatches. Any minibatch follows from its number, so a run can resume anywhere."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,25 +7,10 @@ import torch
 from torch import Tensor
 
 from priorloop.batch import PASS_ROWS, Batch
+from priorloop.data.competition import Competition
 from priorloop.data.scenarios import Curriculum, Task
 from priorloop.data.schedule import Schedule
 from priorloop.randomness import Randomness
-
-SHUT_OUT = -1e4
-"""A logit so low that its class has probability 0. Unlike −∞, it can be multiplied by 0."""
-
-
-def class_mask(allowed: Tensor) -> Tensor | None:
-    """Turn a (classes,) choice into a `Batch.mask`."""
-    return None if allowed.all() else (~allowed * SHUT_OUT)[None, :, None]
-
-
-def head_masks(heads: Sequence[Sequence[int]], classes: int) -> Tensor:
-    """For each label, as a row, the mask that leaves only its own head."""
-    masks = torch.full((classes, classes), SHUT_OUT)
-    for head in map(torch.tensor, heads):
-        masks[head[:, None], head] = 0
-    return masks
 
 
 class Position(NamedTuple):
@@ -47,11 +31,7 @@ class Sample(NamedTuple):
 
 
 class Stream:
-    """Serves minibatches, on the device that holds the data.
-
-    Only classes seen so far compete in the softmax, so a new class's weights meet it untouched. A task
-    that brings no new class leaves out the classes that it lacks, and so does not unlearn them.
-    """
+    """Serves minibatches, on the device that holds the data."""
 
     def __init__(
         self,
@@ -59,6 +39,7 @@ class Stream:
         schedule: Schedule,
         seeds: Sequence[int],
         replay: int = 0,
+        blind_to_tasks: bool = False,
         earlier_tasks: int = 0,
         earlier_classes: Sequence[int] = (),
     ) -> None:
@@ -66,6 +47,7 @@ class Stream:
         self.tasks = curriculum.tasks
         self.schedule = schedule
         self.replay = replay
+        self.blind_to_tasks = blind_to_tasks
         self.earlier_tasks = earlier_tasks
         self.memory: Sample | None = None
         self.stages = schedule.stages([len(task.split.train) for task in self.tasks])
@@ -77,15 +59,7 @@ class Stream:
         self._orders: list[Tensor] = []
         classes = len(curriculum.dataset.schema.classes)
         self._class_numbers = torch.arange(classes, device=self.device)[:, None]
-        self._head_masks = head_masks(curriculum.heads, classes).to(self.device) if curriculum.heads else None
-
-        present = [self._labels[task.split.train].bincount(minlength=classes) > 0 for task in self.tasks]
-        earlier = (self._class_numbers == self._class_numbers.new_tensor(earlier_classes)).any(1)
-        self.seen = list(itertools.accumulate(present, torch.logical_or, initial=earlier))[1:]
-        self._training_masks = [
-            class_mask(seen if replay or schedule.cumulative or (seen != before).any() else here)
-            for here, seen, before in zip(present, self.seen, [earlier, *self.seen], strict=False)
-        ]
+        self.competition = Competition(curriculum, earlier_classes, old_examples=bool(replay) or schedule.cumulative)
 
     @property
     def length(self) -> int:
@@ -104,6 +78,8 @@ class Stream:
             self._epoch = task, epoch
             self._randomness.seek("order", self.earlier_tasks + task, epoch)
             self._orders = [self._order(each.split.train) for each in pool]
+            if self.blind_to_tasks:
+                self._arrivals = self.competition.arrivals(task, self._labels[self._orders[-1]])
         pieces = []
         for each, order in zip(pool, self._orders, strict=True):
             start, stop = (order.shape[1] * edge // stage.batches_per_epoch for edge in (index, index + 1))
@@ -112,15 +88,18 @@ class Stream:
             self._randomness.seek("recall", self.earlier_tasks + task, position.in_task)
             pieces.append(self._recall(self.memory, stage.batch_size))
         remaining = (stage.stop - position.number) / (stage.stop - stage.start)
-        return self._batch(*_join(pieces), self._training_masks[task], stage.examples, remaining)
+        mask = self.competition.when_learning[task]
+        if self.blind_to_tasks:
+            mask = self.competition.when_judging[task] if epoch else self.competition.met_so_far(self._arrivals, stop)
+        return self._batch(*_join(pieces), mask, stage.examples, remaining)
 
     def training_pass(self, task: int) -> Iterator[Batch]:
         """A task's training examples, once each."""
-        return self._pass(self.tasks[task], self.tasks[task].split.train, self._training_masks[task])
+        return self._pass(self.tasks[task], self.tasks[task].split.train, self.competition.when_learning[task])
 
     def evaluation_pass(self, task: Task, rows: Tensor, learning: int) -> Iterator[Batch]:
         """Some of a task's rows, as judged while task number `learning` is being learnt."""
-        return self._pass(task, rows, class_mask(self.seen[learning]))
+        return self._pass(task, rows, self.competition.when_judging[learning])
 
     def keep_examples(self, task: int) -> None:
         """Add `replay` of a task's examples to the memory."""
@@ -152,7 +131,7 @@ class Stream:
         return Batch(
             inputs.mT,
             (labels[:, None] == self._class_numbers).to(inputs.dtype),
-            mask if self._head_masks is None else self._head_masks[labels].mT,
+            self.competition.within_heads(mask, labels),
             inputs.new_full((), task_size),
             inputs.new_full((), remaining),
         )

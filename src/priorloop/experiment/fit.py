@@ -3,11 +3,14 @@
 import contextlib
 import dataclasses
 import logging
+import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning  # type: ignore[attr-defined]
 
 from priorloop.data.dataset import Dataset
@@ -48,7 +51,7 @@ class Fit:
         self.records = [checkpoint.record for checkpoint in resumed] or [Record() for _ in stack]
         self.earlier = origin.minibatches if origin else 0
         self.start = resumed[0].minibatches - self.earlier if resumed else 0
-        self.guard = DivergenceGuard()
+        self.guard = DivergenceGuard(stack[0].recipe["hopeless_loss"])
         self.stopwatch = Stopwatch(self.device, self.records[0].train_seconds)
 
     def run(
@@ -83,7 +86,7 @@ class Fit:
 
         graph = GraphedStep(self.learner) if config["cuda_graph"] else None
         module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), self.earlier, graph)
-        with _quiet_lightning(), contextlib.suppress(AllDivergedError):
+        with _quiet_lightning(), _usual_signals(), contextlib.suppress(AllDivergedError):
             self._trainer(callbacks).fit(module, datamodule=TaskStreamDataModule(stream, self.start))
         return [self._outcome(member, stream.length) for member in range(len(self.stack))]
 
@@ -116,6 +119,20 @@ class Fit:
                 "schedule": [dataclasses.asdict(stage) for stage in self.stream.stages],
             }
         return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done, self.origin)
+
+
+@contextlib.contextmanager
+def _usual_signals() -> Iterator[None]:
+    """Lightning turns Ctrl-C into an exit, and SIGTERM into a successful one. Give both their usual effect."""
+    try:
+        yield
+    except SIGTERMException:
+        signal.raise_signal(signal.SIGTERM)
+        sys.exit(128 + signal.SIGTERM)
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
 
 
 @contextlib.contextmanager

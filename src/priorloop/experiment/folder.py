@@ -10,10 +10,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from priorloop.data.readers.arrays import label_file
 from priorloop.errors import PriorloopError
 from priorloop.settings.model import Settings, identity
 from priorloop.storage.atomic import PARTIAL_FILES, write
-from priorloop.storage.results import CHECKPOINT_FILE, RESULTS_FILE
+from priorloop.storage.results import CHECKPOINT_FILE, FIGURES_FOLDER, HISTORY_FILE, RESULTS_FILE
 
 CLAIM_FILE = "settings.json"
 
@@ -24,7 +25,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", timeout=1):
-            for partial in folder.rglob(PARTIAL_FILES):
+            for partial in [*folder.glob(PARTIAL_FILES), *folder.glob(f"{FIGURES_FOLDER}/{PARTIAL_FILES}")]:
                 partial.unlink()
             yield
     except Timeout:
@@ -35,7 +36,9 @@ def input_digests(settings: Settings) -> dict[str, str]:
     """A digest of each file that a job learns from, so that changed data is never mistaken for a rerun."""
     data = settings.config["data"]
     paths = [settings.config["init"], *data.get("train", ()), *data.get("test", ())]
-    return {path: _digest(Path(path)) for path in paths if path}
+    paths += [str(label_file(Path(path))) for path in paths if path and label_file(Path(path)).exists()]
+    paths += sorted(map(str, Path(data["root"]).glob("*-idx?-ubyte*"))) if data.get("root") else []
+    return {path: _digest(Path(path)) for path in dict.fromkeys(paths) if path}
 
 
 def _digest(path: Path) -> str:
@@ -65,15 +68,27 @@ class Job:
         return (self.folder / RESULTS_FILE).exists()
 
     def check_folder(self) -> None:
-        """Refuse a folder that holds another job's work. One with no checkpoint or results is free."""
-        if not (self.finished or self.checkpoint.exists()):
-            return
+        """Refuse a folder that holds another job's work, or other files with our names.
+
+        A job that failed before it had anything to keep leaves its folder free.
+        """
         remedy = "Nothing was changed. Choose another folder."
         try:
             claim = json.loads((self.folder / CLAIM_FILE).read_bytes())
-            theirs, digests = identity(claim["config"]), claim["inputs"]
-        except (OSError, ValueError, KeyError):
-            raise PriorloopError(f"{self.folder} holds a model with no {CLAIM_FILE}. {remedy}") from None
+            theirs, digests, claimed = identity(claim["config"]), claim["inputs"], True
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            claimed = False
+        if not (claimed and (self.finished or self.checkpoint.exists())):
+            for name in (
+                RESULTS_FILE,
+                CHECKPOINT_FILE,
+                HISTORY_FILE,
+                FIGURES_FOLDER,
+                *(() if claimed else [CLAIM_FILE]),
+            ):
+                if (self.folder / name).exists():
+                    raise PriorloopError(f"{self.folder} already has a {name}, which this run would write. {remedy}")
+            return
         ours: dict[str, Any] = identity(self.settings.config)
         for key in ["method", *ours, *theirs]:
             if ours.get(key) != theirs.get(key):

@@ -6,18 +6,19 @@ from importlib.metadata import version
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from priorloop import __version__
 from priorloop.experiment.folder import Job
 from priorloop.reporting.figures import draw_figures
 from priorloop.reporting.transfer import transfer_metrics
 from priorloop.storage.atomic import write
 from priorloop.storage.checkpoint import Checkpoint
-from priorloop.storage.results import HISTORY_FILE, Results, save_results
+from priorloop.storage.results import FIGURES_FOLDER, HISTORY_FILE, Results, save_results
 from priorloop.storage.tables import csv_bytes
 
 if TYPE_CHECKING:
     from priorloop.reporting.tracking import Tracker
 
-LIBRARIES = ("priorloop", "torch", "lightning", "hydra-core", "torchmetrics", "numpy", "wandb")
+LIBRARIES = ("torch", "lightning", "hydra-core", "torchmetrics", "numpy", "wandb")
 
 
 def open_tracker(job: Job) -> contextlib.AbstractContextManager["Tracker | None"]:
@@ -42,7 +43,11 @@ def publish(job: Job, checkpoint: Checkpoint, tracker: "Tracker | None") -> Resu
         "train_seconds": record.train_seconds,
         "inputs": job.digests,
         "classes": checkpoint.schema.classes,
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+        "versions": {
+            "priorloop": __version__,
+            "python": platform.python_version(),
+            **{name: version(name) for name in LIBRARIES},
+        },
     }
     columns = list(dict.fromkeys(column for row in record.history for column in row))
     write(
@@ -50,7 +55,7 @@ def publish(job: Job, checkpoint: Checkpoint, tracker: "Tracker | None") -> Resu
         csv_bytes([columns, *([row.get(column) for column in columns] for row in record.history)]),
     )
     images = draw_figures(record, checkpoint.schema)
-    figures = [folder / "figures" / f"{name}.png" for name in images]
+    figures = [folder / FIGURES_FOLDER / f"{name}.png" for name in images]
     for path, image in zip(figures, images.values(), strict=True):
         write(path, image)
     save_results(folder, results)

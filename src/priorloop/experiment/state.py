@@ -50,7 +50,7 @@ def snapshot(
         config=settings.config,
         network=settings.recipe["network"],
         schema=stream.curriculum.dataset.schema,
-        seen_classes=stream.seen[-1].nonzero().flatten().tolist(),
+        seen_classes=stream.competition.seen[-1].nonzero().flatten().tolist(),
         heads=stream.curriculum.heads,
         state_dict={name: own(tensor) for name, tensor in learner.state_dict().items()},
         replay=[own(tensor) for tensor in stream.memory or ()],

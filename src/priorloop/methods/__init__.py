@@ -7,7 +7,7 @@ from priorloop.methods.kron_online import LimitedDescent, OnlineKroneckerPrior
 from priorloop.methods.learner import Learner
 from priorloop.methods.mesu import Metaplasticity
 from priorloop.methods.parts import Prior, Step, Update
-from priorloop.methods.quadratic import ElasticPrior, OnlineElasticPrior, QuadraticPrior, SynapticPrior
+from priorloop.methods.quadratic import ElasticPrior, OnlineElasticPrior, QuadraticPrior, SynapticPrior, elastic_prior
 from priorloop.methods.variational import GaussianPrior, MixturePrior, variational_prior
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "SynapticPrior",
     "Update",
     "VariationalDescent",
+    "elastic_prior",
     "optimizer",
     "variational_prior",
 ]

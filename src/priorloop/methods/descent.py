@@ -55,11 +55,19 @@ def optimizer(network: Network, kind: str, lr: Tensor, anneal: Tensor) -> Update
 
 
 class VariationalDescent(Update[GaussianNetwork]):
-    """Plain SGD at `lr` for μ and `rho_lr` for ρ."""
+    """Plain SGD at `lr` for μ and `rho_lr` for ρ.
+
+    ρ moves by at most ½ a step. Its rate must be large, and a small minibatch's noise could blow σ up.
+    """
 
     def __init__(self, network: GaussianNetwork, lr: Tensor, rho_lr: Tensor, anneal: Tensor) -> None:
         super().__init__(network, lr, anneal)
         self.lr = torch.stack([lr, rho_lr], 1)
+
+    def change(self, gradient: Tensor, rate: Tensor, step: Step[GaussianNetwork]) -> Tensor:
+        change = super().change(gradient, rate, step)
+        change[:, 1].clamp_(-0.5, 0.5)
+        return change
 
 
 class ScaledDescent(VariationalDescent):

@@ -66,6 +66,10 @@ class OnlineElasticPrior(QuadraticPrior):
         return diagonal_fisher(network, data, randomness) - (1 - self.retention) * self.precision
 
 
+def elastic_prior(network: Network, strength: Tensor, retention: Tensor | None) -> QuadraticPrior:
+    return ElasticPrior(network, strength) if retention is None else OnlineElasticPrior(network, strength, retention)
+
+
 class SynapticPrior(QuadraticPrior):
     """Synaptic intelligence (Zenke et al. 2017): penalty = λ·Σ Ω·(w − w*)².
 

@@ -39,7 +39,7 @@ class GaussianNetwork(Network):
         self.theta = nn.Parameter(torch.stack([self.mean, rho], 1), requires_grad=False)
         for name in ("sigma", "variance", "slope"):
             self.register_buffer(name, torch.empty_like(self.mean), persistent=False)
-        self.register_load_state_dict_post_hook(lambda network, _: network._derive())
+        self.register_load_state_dict_post_hook(lambda network, _: network._derive())  # type: ignore[no-untyped-call]
         self._derive()
 
     def _derive(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from priorloop.errors import PriorloopError
 from priorloop.reporting import charts
 from priorloop.reporting.plotting import house_style, png
 from priorloop.reporting.summary import Summary
@@ -18,6 +19,9 @@ log = logging.getLogger(__name__)
 
 
 def write_report(runs: Sequence[Path], folder: Path, failures: Sequence[str] = ()) -> Summary:
+    for name, signature in {"summary.csv": b"average_accuracy_mean", "report.html": b"priorloop report"}.items():
+        if (folder / name).exists() and signature not in (folder / name).read_bytes():
+            raise PriorloopError(f"{folder / name} is not a priorloop report. Use `priorloop report --output DIR`.")
     summary = Summary(runs)
     header, rows = summary.rows()
     cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in [header, *rows])

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,19 +13,8 @@ from typing import Any, NamedTuple
 import mpmath
 
 from priorloop.settings.model import identity
-from priorloop.storage.results import Results, load_results
+from priorloop.storage.results import METRICS, Results, load_results
 
-METRICS = (
-    "average_accuracy",
-    "validation_accuracy",
-    "forgetting",
-    "backward_transfer",
-    "forward_transfer",
-    "plasticity",
-    "average_nll",
-    "average_ece",
-    "train_seconds",
-)
 PROTOCOL_KEYS = ("scenario", "tasks", "angle", "data", "init")
 """With the `data.` keys, these set the problem. Scores on different problems are not ranked together."""
 ABSENT = "–"
@@ -77,13 +67,14 @@ class Summary:
         for folder in folders:
             results = load_results(folder)
             keys = {key: _spell(value) for key, value in identity(results["config"]).items() if key != "seed"}
-            setting = settings.setdefault(
-                json.dumps([keys, results.get("inputs")], sort_keys=True), Setting(keys, {}, [])
-            )
+            if inputs := results.get("inputs"):
+                keys["data.digest"] = f"{zlib.crc32(' '.join(inputs.values()).encode()):08x}"
+            setting = settings.setdefault(json.dumps(keys, sort_keys=True), Setting(keys, {}, []))
             # The same seed run twice is no second sample.
             if setting.runs.setdefault(results["config"]["seed"], results) is results:
                 setting.folders.append(folder)
         self.settings = list(settings.values())
+        self._most_seeds = max(len(each.runs) for each in self.settings)
         self.varied = self._varied_keys()
         self.ranking = self._rank()
 
@@ -113,7 +104,15 @@ class Summary:
         scores = [each.estimate("validation_accuracy") for each in self.settings]
         if len(problems) > 1 or None in scores:
             return []
-        return sorted(self.settings, key=lambda each: each.estimate("validation_accuracy") or (), reverse=True)
+        # A setting that lost seeds, perhaps to divergence, must not win on its survivors.
+        order = {
+            id(each): (self._complete(each), score and score.mean)
+            for each, score in zip(self.settings, scores, strict=True)
+        }
+        return sorted(self.settings, key=lambda each: order[id(each)], reverse=True)
+
+    def _complete(self, setting: Setting) -> bool:
+        return len(setting.runs) == self._most_seeds
 
     def name(self, setting: Setting) -> str:
         return " ".join(f"{key}={setting.keys[key]}" for key in self.varied or ["method"] if key in setting.keys)
@@ -129,7 +128,9 @@ class Summary:
             f"Best on validation data: {self.name(best)}, at {best.percent('validation_accuracy')}% "
             f"({best.percent('average_accuracy')}% on test data)."
         )
-        if not others:
+        if not all(map(self._complete, others)):
+            verdict += f" Settings with fewer than {self._most_seeds} finished seeds are ranked last."
+        if not others or not self._complete(others[0]):
             return verdict
         shared = best.runs.keys() & others[0].runs.keys()
         if len(shared) < 2:

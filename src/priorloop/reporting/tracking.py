@@ -10,21 +10,9 @@ from typing import Any
 
 import wandb
 
-from priorloop.storage.results import Results
+from priorloop.storage.results import METRICS, Results
 
 log = logging.getLogger(__name__)
-
-SUMMARY_KEYS = (
-    "average_accuracy",
-    "validation_accuracy",
-    "forgetting",
-    "backward_transfer",
-    "forward_transfer",
-    "plasticity",
-    "average_nll",
-    "average_ece",
-    "train_seconds",
-)
 
 
 def default_mode() -> Any:
@@ -93,7 +81,7 @@ class Tracker:
         if self.run is not None:
             with self._tolerantly():
                 self.run.log({f"figures/{path.stem}": wandb.Image(str(path)) for path in figures})
-                self.run.summary.update({key: results[key] for key in SUMMARY_KEYS if results.get(key) is not None})
+                self.run.summary.update({key: results[key] for key in METRICS if results.get(key) is not None})
 
     def log_table(self, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         if self.run is not None:

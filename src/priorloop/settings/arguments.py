@@ -25,7 +25,7 @@ def prepare(argument: str, sweeping: bool = False) -> str:
     if key in FOLDER_KEYS:
         return f"{key}={_quote(re.sub(r'^~(?=/|$)', '${oc.env:HOME}', value))}"
     if key in GROUPS:
-        return f"{key}={value}"
+        return key + "=" + re.sub(r"(?i)\b(null|true|false|\d+)\b", r"'\1'", value)  # a choice is always a name
     if key.startswith("hydra") or "/" in key or "@" in key:
         return argument
     if key in PATH_KEYS:

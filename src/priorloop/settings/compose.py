@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from priorloop.errors import PriorloopError
 from priorloop.settings.arguments import GROUPS, key_of
+from priorloop.settings.combinations import check_combinations, check_origin
 from priorloop.settings.model import COSMETIC_KEYS, Settings, identity
 from priorloop.settings.values import KNOWN_KEYS, TRAINER_KEYS, validate
 
@@ -24,7 +25,6 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 ALWAYS_USED = frozenset([*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)])
 INHERITED_PARTS = ("network", "prior", "update", "learner", "recursion", "stream")
-FIXED_BY_INIT = ("method", "hidden", "activation", "features", "bandwidth", "sigma0", "init_sd", "init_scale")
 SIZE_RULES = {"epochs": "min_steps", "batch_size": "min_batches"}
 
 
@@ -96,14 +96,18 @@ def _settle(
     # A default may look up a typed key, as lr does the activation, so typed keys are checked first.
     validate(_values(config, used & typed))
     if inherited:
-        for key in _mentioned([raw[part] for part in INHERITED_PARTS]) & inherited.keys() - typed:
+        # A schedule suits the kind of data that it was chosen for.
+        parts = [*INHERITED_PARTS, *(["schedule"] if inherited["data"]["name"] == config.data.name else [])]
+        for key in (_mentioned([raw[part] for part in parts]) | {"seed"}) & inherited.keys() - typed:
             config[key] = inherited[key]
     for key, rule in SIZE_RULES.items():
         if key in typed and rule not in typed:
             config[rule] = 0
     values = validate(_values(config, used))
     recipe: Any = OmegaConf.to_container(OmegaConf.create({**values, "recipe": raw}).recipe, resolve=True)
-    _check(values, recipe, inherited)
+    check_combinations(values, recipe, typed)
+    if inherited:
+        check_origin(values, recipe, typed, inherited)
     return Settings(values, recipe), used
 
 
@@ -119,27 +123,6 @@ def _values(config: DictConfig, keys: set[str]) -> dict[str, Any]:
     }
     plain["data"] = {key: value for key, value in plain["data"].items() if key == "name" or f"data.{key}" in keys}
     return dict(plain)
-
-
-def _check(values: dict[str, Any], recipe: dict[str, Any], inherited: dict[str, Any] | None) -> None:
-    """Refuse combinations that make no sense."""
-    job = f"method={values['method']} scenario={values['scenario']}"
-    for key, reason in recipe.get("refuses", {}).items():
-        if inherited if key == "init" else values.get(key):
-            raise PriorloopError(f"{key} cannot be used with {job}: {reason}.")
-    for key, most in recipe.get("at_most", {}).items():
-        if values[key] > most:
-            raise PriorloopError(f"{key}={values[key]:g}: method={values['method']} needs a value from 0 to {most}.")
-    for key in FIXED_BY_INIT:
-        if inherited and values.get(key) != inherited.get(key):
-            raise PriorloopError(
-                f"{key}={values.get(key)}: the model to go on from has {key}={inherited.get(key)}. Drop the key."
-            )
-    train, test = values["data"].get("train"), values["data"].get("test", [])
-    if train == []:
-        raise PriorloopError("data=files needs data.train=FILE, or data.train=[A,B] for a task per file.")
-    if train and len(test) not in (0, 1, len(train)):
-        raise PriorloopError(f"data.test needs one file, or one for each of data.train's {len(train)}.")
 
 
 def _refuse_unused(overrides: Sequence[str], settings: Settings, used: set[str]) -> None:

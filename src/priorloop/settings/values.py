@@ -91,7 +91,7 @@ class _Values(_Strict):
     recursion: Literal["none", "task", "minibatch"] = "none"
     prior_sigma: Positive = 1
     kl_weight: NonNegative = 1
-    retention: Share = 1
+    retention: Share | None = None
     xi: Positive = 1
     damping: Positive = 1
     output_damping: NonNegative = 1

@@ -8,13 +8,13 @@ from typing import BinaryIO
 
 from priorloop.errors import PriorloopError
 
-PARTIAL_FILES = ".*.partial"
+PARTIAL_FILES = ".*.priorloop-partial"
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, and rename over it only once everything is on the disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.priorloop-partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:

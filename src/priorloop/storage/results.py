@@ -11,6 +11,19 @@ FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
 HISTORY_FILE = "history.csv"
 CHECKPOINT_FILE = "model.ckpt"
+FIGURES_FOLDER = "figures"
+METRICS = (
+    "average_accuracy",
+    "validation_accuracy",
+    "forgetting",
+    "backward_transfer",
+    "forward_transfer",
+    "plasticity",
+    "average_nll",
+    "average_ece",
+    "train_seconds",
+)
+"""The fields that sum a run up in one number each."""
 
 Results = dict[str, Any]
 

@@ -7,8 +7,6 @@ from priorloop.data.stream import Position
 from priorloop.training.module import ContinualModule, StreamCallback
 
 CHECK_EVERY = 100
-HOPELESS_LOSS = 1e3
-"""In nats an example. Guessing among 2,000 classes costs under 8."""
 
 
 class AllDivergedError(Exception):
@@ -18,7 +16,8 @@ class AllDivergedError(Exception):
 class DivergenceGuard(StreamCallback):
     """Notes the step at which each member diverged. The others train on."""
 
-    def __init__(self) -> None:
+    def __init__(self, hopeless_loss: float) -> None:
+        self.hopeless_loss = hopeless_loss
         self.diverged: dict[int, int] = {}
 
     def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
@@ -28,7 +27,7 @@ class DivergenceGuard(StreamCallback):
     def check(self, module: ContinualModule, position: Position) -> None:
         network = module.learner.network
         if module.losses:
-            healthy = torch.stack(module.losses, 1) < HOPELESS_LOSS
+            healthy = torch.stack(module.losses, 1) < self.hopeless_loss
             healthy[:, -1] &= network.theta.square().sum((1, 2)).isfinite()
             before = (position.number + 1) * module.learner.steps - len(module.losses)
             for member, step in (~healthy).nonzero().tolist():

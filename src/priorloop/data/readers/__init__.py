@@ -50,7 +50,9 @@ def read_memory(features: Any, labels: Any, request: Request) -> Iterator[Chunk]
         raise PriorloopError("x: there are no examples.")
     step = rows_per_chunk(features[0].size)
     blocks = (features[start : start + step] for start in range(0, len(features), step))
-    for chunk in arrays.array_chunks("x", blocks, features.shape, None if labels is None else np.asarray(labels)):
+    for chunk in arrays.array_chunks(
+        "x", blocks, features.shape, None if labels is None else np.asarray(labels, dtype=object)
+    ):
         yield Chunk(chunk.features, chunk.labels, columns)
 
 

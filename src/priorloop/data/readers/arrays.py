@@ -31,11 +31,17 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
 
 
+def label_file(path: Path) -> Path:
+    """The IDX file that labels an IDX file of images. Any other file is its own."""
+    if "idx" not in path.name and "ubyte" not in path.name:
+        return path
+    return path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+
+
 def read_idx(path: Path, request: Request) -> Iterator[Chunk]:
-    """Labels come from the file beside it that has `labels` and `idx1` in its name."""
     labels = None
     if request.labelled:
-        partner = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+        partner = label_file(path)
         if partner == path or not partner.exists():
             raise PriorloopError(
                 f"{path}: no labels were found. Give the images, named like train-images-idx3-ubyte, "

@@ -53,7 +53,7 @@ def tidy(text: str) -> str:
 
 def label_text(value: object) -> str:
     """A typed label as text, so that 1, 1.0 and "1" name one class. A missing one is empty."""
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
     return "" if value is None else tidy(value.decode() if isinstance(value, bytes) else str(value))
 

@@ -1,5 +1,6 @@
 """CSV and TSV, as spreadsheets and people write them."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -58,41 +59,48 @@ def _check_last_label(path: Path, file: IO[bytes], row: int, label: str, labels:
 def _find_header(path: Path, file: IO[str], request: Request) -> tuple[str, list[str], int]:
     """Choose the line and separator that show most of the wanted names, then most fields.
 
-    That passes over titles and export details. The file is left just after the header.
+    That passes over titles and export details. The file is left just before the first row of data.
     """
     wanted = {column_key(name) for name in (request.label, *(request.columns or ()))}
-    best, found = (0, 0), None
-    for separator in SEPARATORS:
-        file.seek(0)
-        lines = itertools.islice(file, HEADER_WITHIN_LINES)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        try:
-            for record in reader:
-                keys = [key for key in map(column_key, record) if key]
-                score = len(wanted.intersection(keys)), len(keys)
-                if score > best:
-                    best, found = score, (separator, record, reader.line_num)
-        except csv.Error:  # with the wrong separator, a wide row is one overlong field
-            continue
-    if found is None:
+    rows = {separator: _opening_rows(file, separator) for separator in SEPARATORS}
+    candidates = [(separator, record, line) for separator in rows for line, record in rows[separator]]
+    if not candidates:
         raise PriorloopError(f"{path}: the file is empty.")
-    separator, header, line = found
-    if request.columns is None and not request.labelled and _is_data(header):
-        header, line = [str(position) for position in range(len(header))], line - 1
-    while not header[-1].strip():
-        header.pop()
+    separator, header, line = max(
+        candidates, key=lambda each: (len(wanted.intersection(map(column_key, each[1]))), len(each[1]))
+    )
+    if request.columns is None and not request.labelled:  # columns go by position, so a header is optional
+        data = (number for number, record in rows[separator] if number <= line and _is_data(path, record))
+        if first := next(data, None):
+            header, line = [str(position) for position in range(len(header))], first - 1
     file.seek(0)
     for _ in range(line):
         next(file)
     return separator, header, line
 
 
-def _is_data(record: Sequence[str]) -> bool:
-    """Whether a first row holds numbers, other than the 0, 1, 2... that pandas writes as names."""
-    try:
-        return [float(cell) for cell in record] != list(range(len(record)))
-    except ValueError:
-        return False
+def _opening_rows(file: IO[str], separator: str) -> list[tuple[int, list[str]]]:
+    """The first rows that are not blank, by line number and without their trailing empty fields."""
+    file.seek(0)
+    reader, rows = (
+        csv.reader(itertools.islice(file, HEADER_WITHIN_LINES), delimiter=separator, skipinitialspace=True),
+        [],
+    )
+    with contextlib.suppress(csv.Error):  # with the wrong separator, a wide row is one overlong field
+        for record in reader:
+            while record and not record[-1].strip():
+                record.pop()
+            rows += [(reader.line_num, record)] if record else []
+    return rows
+
+
+def _is_data(path: Path, record: Sequence[str]) -> bool:
+    """Whether a row is mostly numbers, other than the 0, 1, 2... that pandas writes as names."""
+    numbers = [cell for cell in record if re.fullmatch(r"[-+−]?[\d.,]+(e[-+]?\d+)?", cell.strip().lower())]
+    counting = numbers == [str(position) for position in range(len(numbers))]
+    if counting and len(numbers) == len(record) <= 3:
+        raise PriorloopError(f"{path}: its first row, {', '.join(record)}, may be a header or data. Add column names.")
+    return not counting and 2 * len(numbers) >= len(record)
 
 
 def _records(

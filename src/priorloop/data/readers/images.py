@@ -26,6 +26,9 @@ def read_images(path: Path, request: Request) -> Iterator[Chunk]:
     names = [file.relative_to(root) for file in files]
     if request.labelled and (loose := [name for name in names if len(name.parts) == 1]):
         raise PriorloopError(f"{root / loose[0]}: put each training image in a subfolder named for its class.")
+    folders = {name.parts[0].lower() for name in names}
+    if request.labelled and "train" in folders and folders & {"test", "val", "valid", "validation"}:
+        raise PriorloopError(f"{path}: its subfolders are splits, not classes. Give them as data.train and data.test.")
     shape = request.shape or _choose_shape(files)
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
         raise PriorloopError(f"{path}: the model takes examples of shape {shape}, not images.")

@@ -1,0 +1,42 @@
+"""Refusing keys that are each valid, but make no sense together."""
+
+from typing import Any
+
+from priorloop.errors import PriorloopError
+
+FIXED_BY_INIT = ("method", "hidden", "activation", "features", "bandwidth", "sigma0", "init_sd", "init_scale")
+FIXED_OUTPUTS = ("split_task", "split_domain")
+
+
+def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: set[str]) -> None:
+    method = f"method={values['method']}"
+    for key, reason in recipe.get("refuses", {}).items():
+        if values.get(key):
+            raise PriorloopError(f"{key} cannot be used with {method}: {reason}.")
+    for key, most in recipe.get("at_most", {}).items():
+        if values[key] > most:
+            raise PriorloopError(f"{key}={values[key]:g}: {method} needs a value from 0 to {most}.")
+    train, test = values["data"].get("train"), values["data"].get("test", [])
+    if train == []:
+        raise PriorloopError("data=files needs data.train=FILE, or data.train=[A,B] for a task per file.")
+    if train and len(test) not in (0, 1, len(train)):
+        raise PriorloopError(f"data.test needs one file, or one for each of data.train's {len(train)}.")
+    if test and "data.holdout" in typed:
+        raise PriorloopError("data.holdout would change nothing, since data.test is given. Remove one.")
+
+
+def check_origin(values: dict[str, Any], recipe: dict[str, Any], typed: set[str], origin: dict[str, Any]) -> None:
+    """`origin` is the config of the model to go on from."""
+    for key in FIXED_BY_INIT:
+        if values.get(key) != origin.get(key):
+            raise PriorloopError(
+                f"{key}={values.get(key)}: the model to go on from has {key}={origin.get(key)}. Drop the key."
+            )
+    if reason := recipe.get("refuses", {}).get("init"):
+        raise PriorloopError(f"a model of method={values['method']} cannot be updated: {reason}.")
+    for scenario in {values["scenario"], origin["scenario"]}.intersection(FIXED_OUTPUTS):
+        raise PriorloopError(
+            f"init cannot lead to or from scenario={scenario}, whose outputs are tied to its own tasks."
+        )
+    if "data.standardize" in typed:
+        raise PriorloopError("data.standardize would change nothing, since init supplies the scaling. Remove it.")
