@@ -45,6 +45,7 @@ def features(path, **request):
         CLEAN.replace("-", "−").replace("é", "e\u0301"),
         CLEAN.replace("width,mass,label", "WIDTH , Mass,Label"),
         CLEAN.rstrip(),
+        CLEAN.replace("\n", ",checked\n"),
         "\ufeff" + CLEAN,
         "sep=,\nSamples, January\nLabel,export 3\n\n" + CLEAN,
         pd.read_csv(io.StringIO(CLEAN)).to_csv(),

@@ -9,4 +9,3 @@ tasks: 5
 hidden: [100, 100]
 activation: relu
 epochs: 100
-batch_size: 256

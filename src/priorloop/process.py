@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ def exiting_on_error() -> Iterator[None]:
 def prepare_process() -> None:
     # Importing torch and Lightning makes a million lasting objects, which the collector would keep rescanning.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack a label's letters
     for name in ("priorloop", "hydra_plugins"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False

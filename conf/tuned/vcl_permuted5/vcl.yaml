@@ -1,3 +1,3 @@
 # @package _global_
 samples: 1
-lr: 0.001
+batch_size: 1024

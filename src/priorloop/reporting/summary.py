@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ import mpmath
 from priorloop.settings.model import identity
 from priorloop.storage.results import METRICS, Results, load_results
 
-PROTOCOL_KEYS = ("scenario", "tasks", "angle", "data", "init")
-"""With the `data.` keys, these set the problem. Scores on different problems are not ranked together."""
+PROTOCOL_KEYS = re.compile(r"scenario|tasks|angle|init|data|data\.(?!standardize).*")
+"""These set the problem. Scores on different problems are not ranked together."""
 ABSENT = "–"
 
 
@@ -95,11 +96,7 @@ class Summary:
     def _rank(self) -> list[Setting]:
         """Best first, on validation data alone. It is empty where that cannot be done fairly."""
         problems = {
-            json.dumps(
-                {key: value for key, value in each.keys.items() if key.partition(".")[0] in PROTOCOL_KEYS},
-                sort_keys=True,
-            )
-            for each in self.settings
+            frozenset(pair for pair in each.keys.items() if PROTOCOL_KEYS.fullmatch(pair[0])) for each in self.settings
         }
         scores = [each.estimate("validation_accuracy") for each in self.settings]
         if len(problems) > 1 or None in scores:

@@ -1,5 +1,6 @@
 """Matching a table's header to the columns that are wanted."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 
 from priorloop.data.readers.chunk import Request, check_size, tidy
 from priorloop.errors import PriorloopError
+
+log = logging.getLogger(__name__)
 
 # What pandas calls a saved row index, which would leak the order of the rows into the features.
 _ROW_INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
@@ -56,3 +59,15 @@ def select_columns(source: object, header: Sequence[str], request: Request) -> S
         raise PriorloopError(f"{source}: there are no feature columns.")
     check_size(source, (1, len(features)))
     return Selection([names[position] for position in features], features, label)
+
+
+def without_remarks(source: object, selection: Selection, records: Sequence[Sequence[str]]) -> Selection:
+    """Leave out a column that only repeats one piece of text. Other text may matter, so it is refused later."""
+    kept = {}
+    for name, position in zip(selection.names, selection.features, strict=True):
+        texts = {record[position].strip().lower() for record in records} - {""}
+        if len(texts) == 1 and re.fullmatch(r"(?!true$|false$|nan$)\D+", *texts):
+            log.info(f"{source}: the column {name!r} holds a remark and no numbers, so it is not a feature.")
+        else:
+            kept[name] = position
+    return Selection(list(kept), list(kept.values()), selection.label) if kept else selection

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorloop.data.readers.chunk import Chunk, Request, check_values, open_binary, rows_per_chunk, tidy
-from priorloop.data.readers.columns import column_key, select_columns
+from priorloop.data.readers.columns import column_key, select_columns, without_remarks
 from priorloop.errors import PriorloopError
 
 SEPARATORS = ",;\t|"
@@ -29,8 +29,12 @@ def read_delimited(path: Path, request: Request) -> Iterator[Chunk]:
     with io.TextIOWrapper(open_binary(path), encoding="utf-8-sig", newline="") as file:
         separator, header, header_row = _find_header(path, file, request)
         selection = select_columns(path, header, request)
-        pick = operator.itemgetter(*selection.features)
         records = _records(path, file, separator, header, header_row)
+        if request.labelled and request.columns is None:
+            opening = list(itertools.islice(records, rows_per_chunk(len(header))))
+            selection = without_remarks(path, selection, [record for _, record in opening])
+            records = itertools.chain(opening, records)
+        pick = operator.itemgetter(*selection.features)
         decimal_comma, labels, label_counts = False, None, Counter[str]()
         while block := list(itertools.islice(records, rows_per_chunk(len(header)))):
             rows = [row for row, _ in block]
