@@ -8,19 +8,18 @@ import argparse
 import os
 import re
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
-from common import ROOT, fill_table
+from common import PRIORLOOP, ROOT, fill_table
+from priorloop.reporting.charts import effects
 from matplotlib.figure import Figure
 
 from priorloop.reporting.plotting import house_style, png
-from priorloop.reporting.summary import Estimate
+from priorloop.reporting.summary import Estimate, Summary
 from priorloop.storage.results import load_results
 
 SEEDS = 3
-CONSTANT_SCALE = "method=bbb recursion=task"
 
 
 def preset(name, *methods):
@@ -54,8 +53,6 @@ BOARDS = {
     "fashion": [f"data=fashion_mnist method={name}" for name in ("kron", "kron_online", "plain", "joint")],
     "table1": [
         *preset("table1", "", "plain"),
-        "experiment=table1 recursion=none",
-        f"experiment=table1 {CONSTANT_SCALE} lr=0.6",
         "experiment=table1 method=plain epochs=10 lr=0.3 anneal=0.5",
     ],
     "controls": [
@@ -63,10 +60,11 @@ BOARDS = {
         "lambda=0",
         "lambda=1",
         "recursion=none",
-        f"{CONSTANT_SCALE} epochs=15 lr=3.2 rho_lr=300 anneal=0.5 kl_weight=0.1",
+        "method=bbb recursion=task epochs=15 lr=3.2 rho_lr=300 anneal=0.5 kl_weight=0.1",
         "method=plain",
     ],
 }
+SWEEP = "lambda=0,0.3,1 samples=1,10 hidden=50,100 seed=0,1,2 data.validation=0.1 epochs=5"
 PLOTTED = {"joint": "all data at once", "": "kron", "si": "si", "ewc": "ewc", "plain": "plain"}
 
 
@@ -78,9 +76,16 @@ def run(row, fashion_root):
     arguments = [*row.split(), *([f"data.root={fashion_root}"] if fashion_root and "fashion" in row else [])]
     arguments += [f"seed=range({SEEDS})", "logger=none", f"hydra.sweep.dir={folder_of(row)}"]
     arguments += ["hydra.launcher.workers=1", "hydra.launcher.stack_size=1", "trainer.accelerator=cpu"]
-    command = [sys.executable, "-m", "priorloop", "train", "-m", *arguments]
+    command = [*PRIORLOOP, "train", "-m", *arguments]
     subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL, check=True)
     print(f"{summary(row, 'average_accuracy').percent():>14}  {row}", flush=True)
+
+
+def run_sweep():
+    folder = folder_of("sweep")
+    command = [*PRIORLOOP, "train", "-m", *SWEEP.split(), "logger=none", f"hydra.sweep.dir={folder}"]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return Summary(path.parent for path in folder.glob("*/results.json"))
 
 
 def runs_of(row):
@@ -145,7 +150,10 @@ def main():
     if not options.patterns:
         for name, board in BOARDS.items():
             fill_table(name, *table(board, by_task=name in ("table1", "controls")))
+        sweep = run_sweep()
+        fill_table("sweep", *sweep.readable_rows())
         with house_style():
+            (ROOT / "docs" / "figures" / "sweep.png").write_bytes(png(effects(sweep), dpi=110))
             (ROOT / "docs" / "figures" / "tasks.png").write_bytes(png(accuracy_against_tasks(), dpi=130))
 
 

@@ -8,3 +8,4 @@ experiment: permuted50
 tasks: 50
 hidden: [100, 100]
 activation: relu
+epochs: 5

@@ -1,4 +1,4 @@
 # @package _global_
-epochs: 2
-decay: 0.001
-lambda: 2.6
+damping: 10
+decay: 0.002
+init_sd: 0.03
