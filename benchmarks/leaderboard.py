@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 from common import PRIORLOOP, ROOT, fill_table
-from priorloop.reporting.charts import effects
 from matplotlib.figure import Figure
 
+from priorloop.reporting.charts import effects
 from priorloop.reporting.plotting import house_style, png
 from priorloop.reporting.summary import Estimate, Summary
 from priorloop.storage.results import load_results
@@ -33,7 +33,7 @@ BOARDS = {
     ],
     "presets": [
         *preset("permuted3", "", "si", "ewc", "joint"),
-        *preset("permuted10", "", "si", "ewc", "ewc retention=null lambda=1.6 lr=0.2", "plain", "joint"),
+        *preset("permuted10", "", "si", "ewc", "ewc retention=null lambda=1.6 lr=0.2 epochs=4", "plain", "joint"),
         *preset("permuted10_wide", ""),
         *preset("permuted10_online", "", "plain"),
         *preset("permuted50", ""),
@@ -50,7 +50,7 @@ BOARDS = {
             for kind in ("task", "domain", "class")
         ),
     ],
-    "fashion": [f"data=fashion_mnist method={name}" for name in ("kron", "kron_online", "plain", "joint")],
+    "fashion": [f"data=fashion_mnist method={name}" for name in ("kron", "kron_online", "plain")],
     "table1": [
         *preset("table1", "", "plain"),
         "experiment=table1 method=plain epochs=10 lr=0.3 anneal=0.5",

@@ -2,7 +2,7 @@ import pytest
 import torch
 from support import fit, number, part_of, random_batch, reference_logits, rows_of, step_on
 
-from priorloop.methods import Adam, ElasticPrior, Momentum, OnlineElasticPrior, SynapticPrior
+from priorloop.methods import Adam, ElasticPrior, Momentum, OnlineElasticPrior, SynapticPrior, WeightDecay
 from priorloop.methods.curvature import diagonal_fisher
 from priorloop.networks import Network
 from priorloop.randomness import Randomness
@@ -51,6 +51,11 @@ def test_ewc_equals_a_penalty_for_each_task_and_online_ewc_one_decayed_sum():
     torch.testing.assert_close(pull(separate, network, 50), sum(3 / 50 * f * (weights - anchor) for f, anchor in tasks))
     decayed = tasks[0][0] / 4 + tasks[1][0] / 2 + tasks[2][0]
     torch.testing.assert_close(pull(online, network, 50), 3 / 50 * decayed * (weights - tasks[2][1]))
+
+
+def test_weight_decay_pulls_towards_zero():
+    network = network_of()
+    torch.testing.assert_close(pull(WeightDecay(network, number(0.1)), network, 10), 0.1 * network.mean[0])
 
 
 def test_synaptic_importance_is_the_path_integral():

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 from support import METHODS, ROOT, refusal, settings
 
 from priorloop.settings import hydra_session, resolve_sweep
-from priorloop.settings.arguments import prepare
+from priorloop.settings.arguments import GROUPS, prepare
 
 CONF = ROOT / "conf"
 
@@ -76,6 +77,12 @@ def test_defaults_are_the_documented_ones():
 def test_every_choice_composes(group):
     for path in (CONF / group).glob("*.yaml"):
         assert settings(f"{group}={path.stem}").config[group] == path.stem
+
+
+def test_help_lists_every_choice():
+    words = set(re.findall(r"\w+", (CONF / "hydra/help/priorloop.yaml").read_text()))
+    for group in GROUPS:
+        assert {path.stem for path in (CONF / group).glob("*.yaml")} <= words
 
 
 def test_tuned_settings_reach_their_method_and_typed_keys_win():

@@ -6,10 +6,14 @@ defaults:
 
 method: joint
 optimizer: momentum
+decay: 0.00003
 
 recipe:
   default_lr:
     momentum: {sigmoid: 0.5, relu: 0.05, tanh: 0.05}
+  prior:
+    _target_: priorloop.methods.WeightDecay
+    decay: ${decay}
   schedule:
     cumulative: true
   refuses:

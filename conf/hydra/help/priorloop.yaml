@@ -11,6 +11,11 @@ template: |
   Common keys: lambda, samples, hidden, activation, tasks, epochs, lr, batch_size, replay, seed,
   init, data.train, data.test, data.label, data.validation, trainer.accelerator.
 
-  Choices:
-  $APP_CONFIG_GROUPS
+  method      kron, kron_online, conjugate, gradscale, recursion, bbb, vcl, mesu, ewc, si, plain, joint
+  scenario    permuted, rotated, split_task, split_domain, split_class, single, instalments
+  data        mnist, fashion_mnist, files
+  logger      wandb, none
+  experiment  table1, online_mnist, permuted3, permuted10, permuted10_wide, permuted10_online, permuted50,
+              split_class, split_baselines, vcl_permuted5, mesu_permuted10
+
   Add `--cfg job` to a command to see every key and its value, or --hydra-help for Hydra's flags.

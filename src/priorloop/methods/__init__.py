@@ -7,7 +7,14 @@ from priorloop.methods.kron_online import LimitedDescent, OnlineKroneckerPrior
 from priorloop.methods.learner import Learner
 from priorloop.methods.mesu import Metaplasticity
 from priorloop.methods.parts import Prior, Step, Update
-from priorloop.methods.quadratic import ElasticPrior, OnlineElasticPrior, QuadraticPrior, SynapticPrior, elastic_prior
+from priorloop.methods.quadratic import (
+    ElasticPrior,
+    OnlineElasticPrior,
+    QuadraticPrior,
+    SynapticPrior,
+    WeightDecay,
+    elastic_prior,
+)
 from priorloop.methods.variational import GaussianPrior, MixturePrior, variational_prior
 
 __all__ = [
@@ -32,6 +39,7 @@ __all__ = [
     "SynapticPrior",
     "Update",
     "VariationalDescent",
+    "WeightDecay",
     "elastic_prior",
     "optimizer",
     "variational_prior",

@@ -1,4 +1,4 @@
-"""Diagonal quadratic penalties on point weights: EWC, synaptic intelligence, and their base."""
+"""Diagonal quadratic penalties on point weights: weight decay, EWC and synaptic intelligence."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,17 @@ from priorloop.methods.curvature import diagonal_fisher
 from priorloop.methods.parts import Prior, Step, without_overshoot
 from priorloop.networks import Network
 from priorloop.randomness import Randomness
+
+
+class WeightDecay(Prior[Network]):
+    """A fixed prior at 0: penalty = (decay/2)·Σ w²."""
+
+    def __init__(self, network: Network, decay: Tensor) -> None:
+        super().__init__(network)
+        self.decay = decay[:, None]
+
+    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[Network]) -> Tensor:
+        return torch.addcmul(gradient, step.network.theta, self.decay)
 
 
 class QuadraticPrior(Prior[Network]):
