@@ -38,6 +38,8 @@ def effects(summary: Summary) -> Figure | None:
         axes.set_xticks(shown, labels, rotation=45 if sum(map(len, labels)) > 24 else 0)
         axes.set_xlim(-0.5, len(values) - 0.5)
         axes.set_ylabel("" if index % columns else f"{name} accuracy (%)")
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, 0), min(high, 100))
     return figure
 
 
