@@ -129,9 +129,9 @@ def accuracy_against_tasks():
             label=label,
         )
     for axes, title in ((ten, "10 permuted MNIST tasks"), (fifty, "50 tasks, in the same 2×100 network")):
-        axes.set(xlabel="Tasks learnt", ylim=(80, 100), title=title)
+        axes.set(xlabel="Tasks learnt", ylim=(70, 100), title=title)
         axes.grid(axis="y", color="0.92")
-        axes.legend(loc="lower left")
+    fifty.legend(*ten.get_legend_handles_labels(), loc="lower left")
     ten.set_ylabel("Mean accuracy on the tasks so far (%)")
     return figure
 
