@@ -1,7 +1,6 @@
 """What the benchmarks share."""
 
 import os
-import re
 import sys
 import tempfile
 import time
@@ -48,8 +47,6 @@ def fill_table(name, header, rows):
     table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
     print(f"\n{table}", flush=True)
     for page in (ROOT / "docs").glob("*.md"):
-        text, found = re.subn(
-            rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _: f"{table}\n", page.read_text()
-        )
-        if found:
-            page.write_text(text)
+        before, marker, rest = page.read_text().partition(f"<!-- {name} -->\n")
+        if marker:
+            page.write_text(f"{before}{marker}{table}\n{rest[rest.index('<!-- end -->') :]}")

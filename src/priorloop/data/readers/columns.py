@@ -66,7 +66,7 @@ def without_remarks(source: object, selection: Selection, records: Sequence[Sequ
     kept = {}
     for name, position in zip(selection.names, selection.features, strict=True):
         texts = {record[position].strip().lower() for record in records} - {""}
-        if len(texts) == 1 and re.fullmatch(r"(?!true$|false$|nan$)\D+", *texts):
+        if len(texts) == 1 and re.fullmatch(r"(?!true$|false$|nan$)\D+", texts.pop()):
             log.info(f"{source}: the column {name!r} holds a remark and no numbers, so it is not a feature.")
         else:
             kept[name] = position
