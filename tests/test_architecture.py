@@ -6,7 +6,7 @@ import pytest
 from support import METHODS, ROOT
 
 PACKAGE = ROOT / "src" / "priorloop"
-BASE = {"errors", "batch", "randomness"}
+BASE = {"__version__", "errors", "batch", "randomness"}
 LEARNING = {"networks", "methods", "training"}
 MAY_IMPORT = {
     "networks": set(),
