@@ -102,6 +102,12 @@ def test_a_setting_that_lost_seeds_cannot_win(capsys):
     assert "not a priorloop report" in refusal("report", "runs")
 
 
+def test_keys_that_were_searched_together_are_all_named(capsys):
+    fake_run("a", 0.5, 0.5, lr=1, damping=1)
+    fake_run("b", 0.6, 0.6, lr=2, damping=2)
+    assert {"lr", "damping"} <= set(report(capsys)[1])
+
+
 def test_a_folder_with_no_runs_is_refused():
     assert "no finished run" in refusal("report", ".")
 

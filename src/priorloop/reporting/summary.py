@@ -18,6 +18,8 @@ from priorloop.storage.results import METRICS, Results, load_results
 
 PROTOCOL_KEYS = re.compile(r"scenario|tasks|angle|init|data|data\.(?!standardize).*")
 """These set the problem. Scores on different problems are not ranked together."""
+LEADING_KEYS = ("method", "scenario", "data", "data.train", "data.test", "data.root", "init", "activation")
+"""Choices that bring defaults or data of their own."""
 ABSENT = "–"
 
 
@@ -80,15 +82,14 @@ class Summary:
         self.ranking = self._rank()
 
     def _varied_keys(self) -> list[str]:
-        """The keys that tell the settings apart, without those that merely follow from an earlier one."""
+        """The keys that tell the settings apart, without those that merely follow from a leading one."""
         chosen: list[str] = []
-        names = dict.fromkeys(
-            ["method", "scenario", "data", "activation", *(key for each in self.settings for key in each.keys)]
-        )
+        names = dict.fromkeys([*LEADING_KEYS, *(key for each in self.settings for key in each.keys)])
         for key in names:
             values: dict[tuple[str | None, ...], set[str | None]] = {}
+            leading = [name for name in chosen if name in LEADING_KEYS]
             for each in self.settings:
-                values.setdefault(tuple(map(each.keys.get, chosen)), set()).add(each.keys.get(key))
+                values.setdefault(tuple(map(each.keys.get, leading)), set()).add(each.keys.get(key))
             if any(len(found) > 1 for found in values.values()):
                 chosen.append(key)
         return chosen
