@@ -10,7 +10,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from priorloop.data.readers.arrays import label_file
 from priorloop.errors import PriorloopError
 from priorloop.settings.model import Settings, identity
 from priorloop.storage.atomic import PARTIAL_FILES, write
@@ -34,6 +33,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def input_digests(settings: Settings) -> dict[str, str]:
     """A digest of each file that a job learns from, so that changed data is never mistaken for a rerun."""
+    from priorloop.data.readers.arrays import label_file  # --help and config mistakes do without NumPy and Pillow
+
     data = settings.config["data"]
     paths = [settings.config["init"], *data.get("train", ()), *data.get("test", ())]
     paths += [str(label_file(Path(path))) for path in paths if path and label_file(Path(path)).exists()]
