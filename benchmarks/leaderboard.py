@@ -1,15 +1,17 @@
 """Rebuilds every accuracy figure in the docs: `python benchmarks/leaderboard.py`.
 
-Each row is a sweep of three seeds on one thread, kept in outputs/leaderboard, so a second call runs only
+Each row is three runs on one thread, kept in outputs/leaderboard, so a second call runs only
 what is missing. Patterns choose which rows to run, and `--no-run` only rewrites the docs.
 """
 
 import argparse
 import os
 import re
+import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
-from statistics import fmean
+from statistics import fmean, median
 
 from common import PRIORLOOP, ROOT, fill_table
 from matplotlib.figure import Figure
@@ -20,6 +22,7 @@ from priorloop.reporting.summary import Estimate, Summary
 from priorloop.storage.results import load_results
 
 SEEDS = 3
+SECONDS_FILE = "seconds_after_start_up.txt"
 
 
 def preset(name, *methods):
@@ -74,10 +77,14 @@ def folder_of(row):
 
 def run(row, fashion_root):
     arguments = [*row.split(), *([f"data.root={fashion_root}"] if fashion_root and "fashion" in row else [])]
-    arguments += [f"seed=range({SEEDS})", "logger=none", f"hydra.sweep.dir={folder_of(row)}"]
-    arguments += ["hydra.launcher.workers=1", "hydra.launcher.stack_size=1", "trainer.accelerator=cpu"]
-    command = [*PRIORLOOP, "train", "-m", *arguments]
-    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL, check=True)
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline"}
+    for seed in range(SEEDS):
+        if not (folder := folder_of(row) / str(seed)).joinpath(SECONDS_FILE).exists():
+            shutil.rmtree(folder, ignore_errors=True)  # a resumed run's time would say nothing
+            command = [*PRIORLOOP, "train", *arguments, f"seed={seed}", f"hydra.run.dir={folder}"]
+            subprocess.run([*command, "trainer.accelerator=cpu"], env=environment, capture_output=True, check=True)
+            # A run claims its folder once its libraries and data are loaded.
+            (folder / SECONDS_FILE).write_text(str(time.time() - (folder / "settings.json").stat().st_mtime))
     print(f"{summary(row, 'average_accuracy').percent():>14}  {row}", flush=True)
 
 
@@ -98,17 +105,29 @@ def summary(row, metric):
 
 def table(rows, by_task):
     header = ["`priorloop train` with", "Method", "Accuracy (%)"]
-    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["NLL", "ECE (%)", "Seconds"]
+    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["NLL", "ECE (%)"]
     lines = []
     for row in rows:
         runs = runs_of(row)
         if by_task:
             more = [f"{100 * fmean(each['accuracy'][-1][task] for each in runs):.2f}" for task in range(3)]
         else:
-            nll, ece, seconds = (summary(row, key).mean for key in ("average_nll", "average_ece", "train_seconds"))
-            more = [f"{nll:.3f}", f"{100 * ece:.1f}", f"{seconds:.0f}"]
+            nll, ece = (summary(row, key).mean for key in ("average_nll", "average_ece"))
+            more = [f"{nll:.3f}", f"{100 * ece:.1f}"]
         lines.append([f"`{row}`", runs[0]["config"]["method"], summary(row, "average_accuracy").percent(), *more])
     return header, lines
+
+
+def overheads():
+    """Each preset's whole command against its training, as medians over the seeds."""
+    lines = []
+    for path in sorted((ROOT / "conf" / "experiment").glob("*.yaml")):
+        row = next(row for board in BOARDS.values() for row in board if row.split()[0] == f"experiment={path.stem}")
+        training = [results["train_seconds"] for results in runs_of(row)]
+        whole = [float((folder_of(row) / str(seed) / SECONDS_FILE).read_text()) for seed in range(SEEDS)]
+        ratio = median(each / part for each, part in zip(whole, training, strict=True))
+        lines.append([f"`{path.stem}`", f"{median(training):.0f}", f"{ratio:.2f}×"])
+    return ["Preset", "Training (s)", "Whole command"], lines
 
 
 def accuracy_against_tasks():
@@ -150,6 +169,7 @@ def main():
     if not options.patterns:
         for name, board in BOARDS.items():
             fill_table(name, *table(board, by_task=name in ("table1", "controls")))
+        fill_table("overheads", *overheads())
         sweep = run_sweep()
         fill_table("sweep", *sweep.readable_rows())
         with house_style():

@@ -22,6 +22,7 @@ replay: 0
 init: null
 min_steps: 0
 min_batches: 0
+evaluations: auto
 checkpoint_seconds: 2
 cuda_graph: false
 
@@ -43,6 +44,7 @@ recipe:
   prior:
     _target_: priorloop.methods.Prior
   learner: {}
+  evaluations: ${evaluations}
   recursion: none
   # A run has diverged at this NLL. Guessing among 2,000 classes costs under 8.
   hopeless_loss: 1000
@@ -50,6 +52,9 @@ recipe:
 hydra:
   job:
     name: priorloop
+  callbacks:
+    sweep:
+      _target_: priorloop.sweep.hooks.SweepHooks
   # priorloop writes a run's files itself, after checking that the folder is free.
   output_subdir: null
   run:

@@ -1,6 +1,9 @@
 import os
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+# Results are compared bit for bit with a CPU's. tests/test_machines.py gives the GPUs back to its own test.
+os.environ.setdefault("TESTED_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pandas as pd
 import pytest

@@ -6,7 +6,7 @@ import pytest
 from support import METHODS, ROOT
 
 PACKAGE = ROOT / "src" / "priorloop"
-BASE = {"__version__", "errors", "batch", "randomness"}
+BASE = {"__version__", "errors", "batch", "randomness", "machine", "devices"}
 LEARNING = {"networks", "methods", "training"}
 MAY_IMPORT = {
     "networks": set(),

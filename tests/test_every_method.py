@@ -130,6 +130,7 @@ class Tape(TorchDispatchMode):
         self.calls.append((operation, arguments, options or {}, result))
         return result
 
+    @torch.inference_mode()
     def replay(self):
         for operation, arguments, options, recorded in self.calls:
             for old, new in zip(tree_leaves(recorded), tree_leaves(operation(*arguments, **options)), strict=True):

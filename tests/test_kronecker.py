@@ -80,6 +80,7 @@ def test_recursion_over_a_10_90_split_is_the_exact_linear_gaussian_posterior():
 
 def test_predictive_matches_the_dense_linearised_posterior():
     network, example = network_of([5, 4]), random_batch(4, 3, 1, seed=1)
+    example.inputs[:, :-1] *= 0.3
     add_kronecker_factors(network, [random_batch(4, 3, 300)], Randomness([0]).seek())
     precision = torch.block_diag(*dense_precisions(network))
     covariance = (precision + 2 * torch.eye(len(precision))).inverse()
@@ -88,18 +89,20 @@ def test_predictive_matches_the_dense_linearised_posterior():
     jacobian = torch.func.jacrev(lambda flat: reference_logits(network, flat, rows_of(example)[0][0]))(network.mean[0])
     randomness = Randomness([0]).seek()
     samples = torch.cat([network.sampler(randomness)(example.inputs)[0, :, :, 0] for _ in range(400)], 1)
-    expected = jacobian @ covariance @ jacobian.T * network.novelty()(example.inputs) ** 2
+    expected = jacobian @ covariance @ jacobian.T  # the example is a familiar one, so nothing widens it
     assert (samples.cov() - expected).norm() < 0.06 * expected.norm()
 
 
-def test_novelty_compares_an_inputs_leverage_with_the_training_datas():
-    network, data = network_of([5]), random_batch(4, 3, 300)
-    add_kronecker_factors(network, [data], Randomness([0]).seek())
-    a, inputs = data.inputs[0], random_batch(4, 3, 3, seed=1).inputs * torch.tensor([0.1, 2, 50])
-    ridged = a @ a.T + a.square().sum(0).mean() * torch.eye(5)
-    usual, leverage = ((x * torch.linalg.solve(ridged, x)).sum(0) for x in (a, inputs[0]))
-    expected = [1, (leverage[1] / (1.25 * usual.mean())).item() ** 2, 25]
-    assert network.novelty()(inputs)[0].tolist() == pytest.approx(expected, rel=1e-4)
+def test_samples_widen_with_the_distance_from_the_data_up_to_25_times():
+    """Without hidden layers, the plain Laplace spread is known exactly, so any excess is the widening."""
+    network, randomness = network_of([]), Randomness([0]).seek()
+    add_kronecker_factors(network, [random_batch(4, 3, 300)], randomness)
+    inputs = torch.cat([torch.ones(1, 4, 1) * torch.tensor([0.1, 1, 1.7, 2, 50]), torch.ones(1, 1, 5)], 1)
+    covariance = (dense_precisions(network)[0] + 2 * torch.eye(15)).inverse()[:5, :5]
+    samples = torch.cat([network.sampler(randomness)(inputs)[0, 0] for _ in range(300)])
+    widening = (samples.std(0) / (inputs[0] * (covariance @ inputs[0])).sum(0).sqrt()).tolist()
+    assert [widening[0], widening[1], widening[4]] == pytest.approx([1, 1, 25], rel=0.05)
+    assert 2 < widening[2] < widening[3] < 15
 
 
 def test_online_direction_matches_dense_matrices():

@@ -85,6 +85,26 @@ def test_noise_is_standard_normal_and_dropout_is_unbiased():
     assert (dropped[:-1] == 0).float().mean() == pytest.approx(0.1, abs=0.005)
 
 
+@pytest.mark.parametrize("columns", [1, 250, 777])
+def test_training_noise_is_normal_and_uncorrelated_along_both_axes(columns):
+    noise = Randomness([3]).seek().noise(20_000, columns)[0]
+    assert noise.shape == (20_000, columns)
+    for column in (0, columns // 2, -1):
+        assert stats.kstest(noise[:, column], "norm").pvalue > 0.001
+    for values in (noise, noise.square()):
+        assert (torch.corrcoef(values[:, :40].T) - torch.eye(min(40, columns))).abs().max() < 0.04
+        assert torch.corrcoef(values.view(2, -1))[0, 1].abs() < 0.03
+
+
+def test_sigma_is_softplus_over_its_whole_range():
+    network = gaussian([])
+    rho = torch.linspace(-40, 200, network.mean.shape[1])
+    network.move(torch.stack([0 * rho, rho - network.theta[0, 1]]))
+    rho = network.theta[:, 1].double()
+    torch.testing.assert_close(network.sigma, softplus(rho).float(), atol=0, rtol=1e-6)
+    torch.testing.assert_close(network.slope, rho.sigmoid().float(), atol=0, rtol=1e-6)
+
+
 def test_truncated_normal_start():
     weights = Network([200], 100, Randomness([0]), [], init_sd=0.02).mean[0]
     assert stats.kstest(weights, stats.truncnorm(-2, 2, scale=0.02).cdf).pvalue > 0.001

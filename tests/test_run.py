@@ -12,7 +12,7 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.metrics import log_loss
-from support import QUIET, ROOT, random_batch, refusal, results, spawn, train
+from support import QUIET, ROOT, assert_same_state, fit, random_batch, refusal, results, spawn, train
 
 from priorloop.reporting import metrics
 from priorloop.reporting.transfer import transfer_metrics
@@ -131,3 +131,11 @@ def test_accuracy_nll_and_ece_match_their_definitions():
         [log_loss(targets[known], p[known]), ece], rel=1e-4
     )
     assert metrics.accuracy(model, batches).item() == pytest.approx(targets[range(490), logits[:, 0].argmax(0)].mean())
+
+
+@pytest.mark.parametrize(("choice", "count"), [("auto", 5), (1, 1), (7, 7), (1000, 60)])
+def test_evaluations_sets_the_points_on_a_curve_and_changes_nothing_else(digits, choice, count):
+    job = [digits, "method=plain", "epochs=20", "tasks=2"]
+    checkpoint = fit(*job, f"evaluations={choice}")
+    assert sum("accuracy_1" in row for row in checkpoint.record.history) == 1 + 2 * count
+    assert_same_state(checkpoint, fit(*job, evaluate=False))

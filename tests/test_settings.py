@@ -47,7 +47,9 @@ CONF = ROOT / "conf"
         ("trainer.max_epochs=3", "trainer.max_epochs is not allowed"),
         ("+trainer.limit_train_batches=3", "is not allowed"),
         ("trainer.devices=2", "trainer.devices=2"),
-        ("trainer.accelerator=cpu cuda_graph=true", "need a CUDA GPU"),
+        ("trainer.accelerator=cpu cuda_graph=true", "needs a CUDA GPU"),
+        ("trainer.accelerator=gpu", "torch finds no CUDA GPU"),
+        ("evaluations=0", "evaluations=0"),
     ],
 )
 def test_a_mistake_gets_one_line_before_any_training(overrides, message, capsys):

@@ -28,6 +28,7 @@ def test_a_sweep_stacks_survives_divergence_logs_and_resumes(digits):
     assert "Dropped 2 of 8 jobs" in first.stdout
     assert "job 1 (method=plain lr=1000000000.0): FAILED: training diverged at step" in first.stdout
     assert "Best on validation data" in first.stdout
+    assert first.stdout.count("wandb sync") == 1
     assert first.stderr.startswith("Error: 3 of 6 jobs did not finish")
     assert stamps().keys() == {"0", "2", "4"}
     assert results("sweep/4")["stack_size"] > 1
@@ -105,6 +106,11 @@ def test_other_launchers_get_the_same_checks_and_summary(digits, launcher):
     run = spawn(*SWEEP, digits, *QUIET, "epochs=1", "method=plain,ewc", "lambda=1,1.0", f"hydra/launcher={launcher}")
     assert run.returncode == 0, run.stderr
     assert pd.read_csv("sweep/summary.csv").method.tolist() == ["plain", "ewc"]
+    if launcher == "basic":
+        Path("sweep/1/results.json").unlink()
+        again = spawn(*run.args[len(PRIORLOOP) :])
+        assert "This run has already" not in again.stdout
+        assert results("sweep/1")["config"]["method"] == "ewc"
 
 
 def test_the_slurm_config_composes():
@@ -112,15 +118,20 @@ def test_the_slurm_config_composes():
     assert yaml.safe_load(shown)["_target_"].endswith("SlurmLauncher")
 
 
-def test_optuna_maximises_validation_accuracy(digits):
+def test_optuna_maximises_validation_accuracy_and_resumes(digits):
     search = [
         "hydra/sweeper=optuna",
         "hydra.sweeper.n_trials=4",
-        "hydra.sweeper.sampler.seed=0",
         "lr=tag(log,interval(0.001,3))",
     ]
-    run = spawn(*SWEEP, digits, *QUIET, "method=plain", "data.validation=0.2", *search)
+    arguments = [*SWEEP, digits, "method=plain", "data.validation=0.2", *search]
+    run = spawn(*arguments, "hydra.sweeper.n_trials=2", "hydra.sweeper.storage=sqlite:///study.db")
     assert run.returncode == 0, run.stderr
+    assert run.stdout.count("wandb sync") == 1
+    before = stamps()
+    run = spawn(*arguments)
+    assert run.returncode == 0, run.stderr
+    assert stamps().items() > before.items()
     scores = [results(f"sweep/{trial}")["validation_accuracy"] for trial in range(4)]
     assert (
         yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == max(scores) > min(scores)

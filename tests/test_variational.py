@@ -53,7 +53,7 @@ def test_mixture_gradient_and_cross_entropy_match_torch_distributions():
     posterior = Normal(theta[0, 0], softplus(theta[0, 1]))
     scales = torch.stack([prior.variance[0].sqrt(), torch.full_like(prior.mean[0], 10)], 1)
     mixture = MixtureSameFamily(Categorical(torch.tensor([0.8, 0.2])), Normal(prior.mean.T, scales))
-    weights = posterior.mean + posterior.stddev * Randomness([0]).seek("test").normal(len(scales))[0]
+    weights = posterior.mean + posterior.stddev * Randomness([0]).seek("test").noise(1, len(scales))[0, 0]
     penalty = 2.5 / 10 * (posterior.log_prob(weights) - mixture.log_prob(weights)).sum()
 
     torch.testing.assert_close(

@@ -23,7 +23,7 @@ recipe:
     min_steps: 0
   recursion: minibatch
   # Its weights change only when a task ends.
-  evaluations_per_task: 1
+  evaluations: 1
   # It never descends on the loss, so a large one only means that new data is surprising.
   hopeless_loss: .inf
   refuses:

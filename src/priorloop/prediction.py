@@ -11,6 +11,7 @@ from torch import Tensor
 
 from priorloop.batch import PASS_ROWS
 from priorloop.data.readers import Chunk, read_file
+from priorloop.devices import threads_for
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
 from priorloop.storage.atomic import replacing
@@ -49,12 +50,15 @@ class Predictor:
         self.classes = [self.schema.classes[output] for output in self._outputs]
         randomness = Randomness([checkpoint.config["seed"]])
         network = checkpoint.build_network()
-        self._sampler = network.sampler(randomness.seek("predict"))
+        self._work = PASS_ROWS * network.multiplications()
+        with threads_for(self._work):
+            self._sampler = network.sampler(randomness.seek("predict"))
 
     def __call__(self, source: object, chunks: Iterable[Chunk]) -> Predictions:
-        pieces = [
-            self._measure(rows) for chunk in chunks for rows in self.schema.encode(source, chunk).split(PASS_ROWS)
-        ]
+        with threads_for(self._work):
+            pieces = [
+                self._measure(rows) for chunk in chunks for rows in self.schema.encode(source, chunk).split(PASS_ROWS)
+            ]
         return Predictions(self.classes, *(torch.cat(each).numpy() for each in zip(*pieces, strict=True)))
 
     def _measure(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:

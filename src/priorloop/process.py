@@ -4,6 +4,8 @@ import contextlib
 import gc
 import io
 import logging
+import os
+import re
 import sys
 from collections.abc import Iterator
 
@@ -16,9 +18,16 @@ def exiting_on_error() -> Iterator[None]:
         yield
     except (PriorloopError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator has no error class of its own.
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        sys.exit("Error: the memory ran out. Use less data or a smaller network, or raise the job's limit.")
 
 
 def prepare_process() -> None:
+    # A thread that spins while it waits takes the core from the one that it waits for, on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Importing torch and Lightning makes a million lasting objects, which the collector would keep rescanning.
     gc.set_threshold(200_000)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -3,5 +3,6 @@ defaults:
   - submitit_slurm
 
 timeout_min: 120
+max_num_timeout: 10  # a job that runs out of time is requeued, and resumes from its checkpoint
 cpus_per_task: 2
 mem_gb: 4

@@ -19,12 +19,13 @@ from omegaconf.errors import OmegaConfBaseException
 from priorloop.errors import Interrupted, PriorloopError, resumable
 from priorloop.experiment.folder import Job, input_digests, locked
 from priorloop.process import exiting_on_error, prepare_process
+from priorloop.reporting.offline import say_how_to_upload
 from priorloop.reporting.terminal import results_table
 from priorloop.settings import CONFIG_FOLDER, resolve
 from priorloop.settings.arguments import FOLDER_KEYS, key_of, prepare
 from priorloop.settings.compose import explain
 from priorloop.storage.results import load_results
-from priorloop.sweep.objective import check_objective, maximising
+from priorloop.sweep.objective import check_objective, searching
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
         raise PriorloopError(
             f"{other_key} would change nothing {'with' if sweeping else 'without'} -m. Use {folder_key}."
         )
-    sys.argv = ["priorloop train", *flags, *maximising([prepare(each, sweeping) for each in overrides])]
+    sys.argv = ["priorloop train", *flags, *searching([prepare(each, sweeping) for each in overrides])]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed with advice about Hydra
     try:
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run)()
@@ -78,5 +79,7 @@ def _run(config: DictConfig, runtime: HydraConf, sweep: Path | None) -> float | 
             from priorloop.experiment.run import run_job
 
             results = run_job(job)
+    if not sweep:
+        say_how_to_upload(folder)
     log.info(f"{results_table(results)}\nResults, figures and the model are in {folder}")
     return results.get("validation_accuracy")

@@ -24,6 +24,10 @@ def main(arguments: Sequence[str]) -> None:
         raise PriorloopError('this needs the workspace extra. In the checkout: pip install ".[workspace]"') from None
     from priorloop.reporting.tracking import default_mode
 
-    if default_mode() != "online":
+    try:
+        mode = default_mode()
+    except Exception as error:  # W&B's errors share no base class
+        raise PriorloopError(f"W&B's settings cannot be used: {' '.join(str(error).split())}") from None
+    if mode != "online":
         raise PriorloopError("a workspace is saved on W&B's server. Run `wandb login`, and unset WANDB_MODE.")
     log.info(build_workspace(options.entity, options.project, options.tasks, options.keys).save().url)

@@ -14,6 +14,7 @@ from priorloop.data.labels import Classes
 from priorloop.data.readers import Chunk
 from priorloop.data.schema import Schema, fit_scaling
 from priorloop.errors import PriorloopError
+from priorloop.machine import require_memory
 
 MAX_HOLDOUT = 10_000
 
@@ -92,7 +93,9 @@ def assemble(
         shift, scale = fit_scaling(first.features, splits[0].train.numpy())
         pixels = first.features.dtype == np.uint8 and first.features.ndim > 2
         schema = Schema(first.features.shape[1:], columns, label, pixels, shift, scale, [])
-    inputs = torch.empty(starts[-1], schema.width + 1)
+    require_memory(f"{train[0].source}: the data", 4 * starts[-1] * (schema.width + 1), "Split it into smaller files.")
+    # NumPy asks for huge pages, which make gathering random rows faster.
+    inputs = torch.from_numpy(np.empty((starts[-1], schema.width + 1), np.float32))
     for file, (start, stop) in zip([*train, *test], itertools.pairwise(starts), strict=True):
         schema.encode(file.source, file.content, out=inputs[start:stop])
     return Dataset(inputs, torch.from_numpy(np.concatenate(labels)), splits, schema.with_classes(classes.names))

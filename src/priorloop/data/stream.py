@@ -54,7 +54,7 @@ class Stream:
 
         self._inputs, self._labels = curriculum.dataset.inputs, curriculum.dataset.labels
         self.device = self._inputs.device
-        self._randomness = Randomness(seeds, self.device)
+        self._randomness = Randomness(seeds)  # on the CPU, so that a run can resume on another device
         self._epoch: tuple[int, int] | None = None
         self._orders: list[Tensor] = []
         classes = len(curriculum.dataset.schema.classes)
@@ -105,12 +105,12 @@ class Stream:
         """Add `replay` of a task's examples to the memory."""
         if self.replay:
             rows = self.tasks[task].split.train
-            choice = self._randomness.seek("keep", self.earlier_tasks + task).permutation(len(rows))
+            choice = self._randomness.seek("keep", self.earlier_tasks + task).permutation(len(rows)).to(self.device)
             pieces = [] if self.memory is None else [self.memory]
             self.memory = _join([*pieces, self._fetch(self.tasks[task], rows[choice[:, : self.replay]])])
 
     def _order(self, rows: Tensor) -> Tensor:
-        return rows[self._randomness.permutation(len(rows))] if self.schedule.shuffle else rows[None]
+        return rows[self._randomness.permutation(len(rows)).to(self.device)] if self.schedule.shuffle else rows[None]
 
     def _fetch(self, task: Task, rows: Tensor) -> Sample:
         flat = rows.flatten()
@@ -119,7 +119,7 @@ class Stream:
 
     def _recall(self, memory: Sample, count: int) -> Sample:
         members, kept = memory.labels.shape
-        choice = (self._randomness.uniform(min(count, kept)) * kept).long().clamp_(max=kept - 1)
+        choice = (self._randomness.uniform(min(count, kept)) * kept).long().clamp_(max=kept - 1).to(self.device)
         member = torch.arange(members, device=self.device)[:, None]
         return Sample(memory.inputs[member, choice], memory.labels[member, choice])
 

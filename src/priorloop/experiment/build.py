@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-import psutil
 import torch
 from hydra.utils import get_object
 
+from priorloop import devices
 from priorloop.data.dataset import Dataset
 from priorloop.data.scenarios import Curriculum
 from priorloop.data.schedule import Schedule
 from priorloop.data.schema import Schema
 from priorloop.data.stream import Stream
 from priorloop.errors import PriorloopError
+from priorloop.machine import require_memory
 from priorloop.methods import Learner
 from priorloop.networks import NETWORKS, build_network
 from priorloop.randomness import Randomness
 from priorloop.settings.model import Settings, is_number
 from priorloop.storage.checkpoint import Checkpoint
-
-USABLE_MEMORY = 0.8
 
 
 def _call(part: dict[str, Any], *arguments: object) -> Any:
@@ -28,14 +27,12 @@ def _call(part: dict[str, Any], *arguments: object) -> Any:
 
 def choose_device(settings: Settings) -> torch.device:
     trainer = settings.config["trainer"]
-    if trainer["accelerator"] != "cpu" and torch.cuda.is_available():
-        index = trainer["devices"][0] if isinstance(trainer["devices"], list) else 0
-        if index >= torch.cuda.device_count():
-            raise PriorloopError(f"trainer.devices: there is no GPU {index}.")
-        return torch.device("cuda", index)
-    if trainer["accelerator"] not in ("auto", "cpu") or settings.config["cuda_graph"]:
-        raise PriorloopError("trainer.accelerator=gpu and cuda_graph=true need a CUDA GPU, and none is in use.")
-    return torch.device("cpu")
+    accelerator = trainer["accelerator"]
+    if settings.config["cuda_graph"]:
+        if accelerator == "cpu":
+            raise PriorloopError("cuda_graph=true needs a CUDA GPU. Remove it, or trainer.accelerator=cpu.")
+        accelerator = "gpu"
+    return devices.choose_device(accelerator, trainer["devices"][0] if isinstance(trainer["devices"], list) else 0)
 
 
 def load_dataset(settings: Settings, origin: Checkpoint | None) -> Dataset:
@@ -73,11 +70,8 @@ def members_that_fit(settings: Settings, stream: Stream) -> int:
     rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages) * (2 if stream.replay else 1)
     kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
     need = 4 * (NETWORKS[spec.pop("kind")].footprint(widths, rows, **spec) + 2 * kept * schema.width)
-    device = stream.device
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if need > USABLE_MEMORY * free:
-        raise PriorloopError(
-            f"hidden={spec['hidden']} on {schema.width:,} inputs needs about {need / 1e9:,.1f} GB of memory, and "
-            f"{free / 1e9:.1f} GB is free. Lower hidden, samples or batch_size, or use fewer inputs."
-        )
-    return int(USABLE_MEMORY * free // need)
+    what, remedy = (
+        f"hidden={spec['hidden']} on {schema.width:,} inputs",
+        "Lower hidden, samples or batch_size, or use fewer inputs.",
+    )
+    return require_memory(what, need, remedy, devices.free_memory(stream.device))

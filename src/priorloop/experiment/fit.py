@@ -5,15 +5,19 @@ import dataclasses
 import logging
 import signal
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from unittest import mock
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning  # type: ignore[attr-defined]
 
 from priorloop.data.dataset import Dataset
+from priorloop.devices import threads_for
 from priorloop.errors import DivergenceError
 from priorloop.experiment import build, state
 from priorloop.settings import Settings
@@ -29,6 +33,7 @@ from priorloop.training.stopwatch import Stopwatch
 from priorloop.training.transitions import PriorRecursionCallback, TaskSwitchCallback
 
 COST_POINTS = 100
+LONGEST_STRETCH = 20
 
 
 class Fit:
@@ -67,10 +72,9 @@ class Fit:
         if recipe["recursion"] != "none":
             callbacks.append(PriorRecursionCallback(stream, every=recipe["recursion"]))
         callbacks += [TaskSwitchCallback(stream), self.guard]
+        recorder = Recorder(stream, self.records, self.stopwatch, self.learner, recipe["evaluations"], on_evaluation)
         if evaluate:
-            callbacks.append(
-                Recorder(stream, self.records, self.stopwatch, recipe.get("evaluations_per_task"), on_evaluation)
-            )
+            callbacks.append(recorder)
         if progress:
             callbacks.append(Progress(stream, self.start, self.records))
         if save:
@@ -86,11 +90,21 @@ class Fit:
 
         graph = GraphedStep(self.learner) if config["cuda_graph"] else None
         module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), self.earlier, graph)
-        with _quiet_lightning(), _usual_signals(), contextlib.suppress(AllDivergedError):
-            self._trainer(callbacks).fit(module, datamodule=TaskStreamDataModule(stream, self.start))
+        singly = recipe["recursion"] == "minibatch" or not config["checkpoint_seconds"]
+        data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
+        rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages)
+        with (
+            threads_for(len(self.stack) * rows * self.learner.network.multiplications()),
+            _quiet_lightning(),
+            _usual_signals(),
+            _only(self.device),
+            tempfile.TemporaryDirectory() as empty_folder,
+            contextlib.suppress(AllDivergedError),
+        ):
+            self._trainer(callbacks, empty_folder).fit(module, datamodule=data)
         return [self._outcome(member, stream.length) for member in range(len(self.stack))]
 
-    def _trainer(self, callbacks: list[Callback]) -> Trainer:
+    def _trainer(self, callbacks: list[Callback], empty_folder: str) -> Trainer:
         ours = {
             "accelerator": self.device.type,
             "devices": 1 if self.device.index is None else [self.device.index],
@@ -105,6 +119,7 @@ class Fit:
             enable_model_summary=False,
             # Left to detect Slurm, Lightning would take over the job's signals and requeue it.
             plugins=[LightningEnvironment()],
+            default_root_dir=empty_folder,  # in a Slurm job, it loads any hpc_ckpt_*.ckpt that it finds there
         )
 
     def _outcome(self, member: int, done: int) -> Checkpoint | DivergenceError:
@@ -119,6 +134,13 @@ class Fit:
                 "schedule": [dataclasses.asdict(stage) for stage in self.stream.stages],
             }
         return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done, self.origin)
+
+
+def _only(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Even on a CPU, Lightning starts every GPU to save its random state, and fails if one is unusable."""
+    return (
+        mock.patch("torch.cuda.is_available", return_value=False) if device.type == "cpu" else contextlib.nullcontext()
+    )
 
 
 @contextlib.contextmanager

@@ -81,6 +81,8 @@ class ScaledDescent(VariationalDescent):
         self.floor = floor
 
     def rate(self, step: Step[GaussianNetwork]) -> Tensor:
-        rate = super().rate(step).expand_as(step.network.theta).clone()
-        rate[:, 0].mul_(step.network.sigma + self.floor)
+        rate = torch.empty_like(step.network.theta)
+        (for_mean, for_rho), (lr, rho_lr) = rate.unbind(1), super().rate(step).unbind(1)
+        torch.addcmul(lr * self.floor, step.network.sigma, lr, out=for_mean)
+        for_rho.copy_(rho_lr)
         return rate

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from priorloop.batch import Batch
@@ -32,15 +33,21 @@ class Learner(nn.Module):
         self.randomness = randomness
         self.steps = steps
         self.warm_start = warm_start
+        # Inference mode trims every operation's overhead, but a part from outside might use autograd.
+        self._inference = all(type(part).__module__.startswith("priorloop.") for part in (prior, update))
 
-    def step(self, batch: Batch, warm: bool = False, costs: list[dict[str, Tensor]] | None = None) -> Tensor:
+    def step(self, batch: Batch, warm: bool = False, costs: dict[str, Tensor] | None = None) -> Tensor:
         """Take one step, and return each member's NLL before it. The cost's terms are added to `costs`."""
+        with torch.inference_mode(self._inference):
+            return self._step(batch, warm, costs)
+
+    def _step(self, batch: Batch, warm: bool, costs: dict[str, Tensor] | None) -> Tensor:
         network = self.network
         trace = network.forward(batch.inputs) if warm else network.training_pass(batch.inputs, self.randomness)
         step = Step(network, batch, trace, self.randomness)
         loss, at_logits = negative_log_likelihood(trace.logits, batch)
         if costs is not None:
-            costs.append({"likelihood_term": loss * batch.size, **self.prior.cost_terms(step)})
+            costs.update(likelihood_term=loss * batch.size, **self.prior.cost_terms(step))
         gradient = network.gradient(trace, at_logits)
         rate = self.update.rate(step)
         regularised = gradient if warm else self.prior.regularise(gradient, rate, step)

@@ -72,7 +72,7 @@ class MixturePrior(GaussianPrior):
 
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianNetwork]) -> Tensor:
         network, weight = step.network, self.weight(step.batch)
-        noise = step.randomness.normal(self.mean.shape[1])
+        noise = step.randomness.noise(1, self.mean.shape[1])[:, 0]
         offset = torch.addcmul(network.mean - self.mean, network.sigma, noise)
         narrow = self._log_odds_of_narrow(offset).sigmoid_()
         pull = (1 / self.variance - 1 / self.WIDE_VARIANCE).mul_(narrow).add_(1 / self.WIDE_VARIANCE).mul_(offset)

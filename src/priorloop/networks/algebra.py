@@ -3,35 +3,14 @@
 import torch
 from torch import Tensor
 
-# Below this many multiplications, oneDNN's set-up costs more than it saves.
-_LARGE_PRODUCT = 1_000_000
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
-
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` for stacks of matrices, where a stack of length 1 is shared.
-
-    Large float32 products on a CPU go to oneDNN, which is twice as fast as MKL on AMD processors.
-    """
-    _, rows, inner = left.shape
-    large = rows * inner * right.shape[2] >= _LARGE_PRODUCT
-    if large and _HAS_ONEDNN and left.is_cpu and left.dtype == torch.float32:
-        if len(right) == 1:
-            return _onednn_product(left, right[0])
-        left = left.expand(len(right), -1, -1)
-        return torch.stack([_onednn_product(*pair) for pair in zip(left, right, strict=True)])
-    if len(left) == len(right):
-        return torch.bmm(left, right)
-    if len(right) == 1:
-        return (left.flatten(0, 1) @ right[0]).view(len(left), rows, -1)
-    return left @ right
-
-
-def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
-    # oneDNN falls back to a very slow reference kernel for a matrix with gaps in memory.
-    weight = right.T if right.is_contiguous() else right.T.contiguous()
-    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, weight, None, "none", [], "")
-    return result
+def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """`left @ right` for stacks of matrices, where a stack of length 1 is shared."""
+    members, rows, _ = left.shape
+    if members == right.shape[0]:
+        return torch.bmm(left, right, out=out)
+    result = (left.flatten(0, 1) @ right[0]).view(members, rows, -1) if members > 1 else left @ right
+    return result if out is None else out.copy_(result)
 
 
 def outer_sum(columns: Tensor) -> Tensor:

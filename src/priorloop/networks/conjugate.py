@@ -79,6 +79,9 @@ class ConjugateNetwork(Network):
         result: Tensor = factor.masked_fill_(failed.bool()[:, None, None], torch.nan)
         return result
 
+    def multiplications(self) -> int:
+        return self.scatter[0].numel()
+
     @classmethod
     def footprint(cls, widths: Sequence[int], batch_size: int, **arguments: Any) -> int:
         return super().footprint(widths, 4 * max(batch_size, PASS_ROWS)) + 10 * max(widths[1:]) ** 2

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from priorloop.batch import PASS_ROWS
 from priorloop.networks.algebra import product
@@ -43,10 +42,12 @@ class GaussianNetwork(Network):
         self._derive()
 
     def _derive(self) -> None:
+        """softplus and its slope share one exponential. Past 20, softplus(ρ) is ρ to rounding."""
         rho = self.theta[:, 1]
-        self.sigma.copy_(softplus(rho))
+        growth = rho.clamp(max=20).exp_()
+        torch.maximum(growth.log1p(), rho, out=self.sigma)
         torch.square(self.sigma, out=self.variance)
-        torch.sigmoid(rho, out=self.slope)
+        torch.div(growth, growth + 1, out=self.slope)
 
     def move(self, change: Tensor) -> None:
         super().move(change)
@@ -56,12 +57,16 @@ class GaussianNetwork(Network):
         return self.sigma
 
     def training_pass(self, inputs: Tensor, randomness: Randomness) -> Trace:
-        noise = [randomness.normal(outputs, self.samples, inputs.shape[-1]) for outputs, _ in self.shapes]
-        return self._sample(inputs, noise)
+        units, examples = [outputs for outputs, _ in self.shapes], inputs.shape[-1]
+        noise = randomness.noise(sum(units) * self.samples, examples).view(-1, sum(units), self.samples, examples)
+        return self._sample(inputs, noise.split_with_sizes(units, 1))
 
     def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
         noise = [randomness.normal(outputs, PREDICTIVE_SAMPLES, 1) for outputs, _ in self.shapes]
         return lambda inputs: self._sample(inputs, noise).logits
+
+    def multiplications(self) -> int:
+        return 2 * (self._sizes[0] + self.samples * sum(self._sizes[1:]))
 
     @classmethod
     def footprint(cls, widths: Sequence[int], batch_size: int, **arguments: Any) -> int:
@@ -90,22 +95,22 @@ class GaussianNetwork(Network):
             at_mean = super().gradient(trace, at_logits)
             return torch.cat([at_mean, torch.zeros_like(at_mean)], 1)
         means, variances = self.layers(self.mean), self.layers(self.variance)
-        at_means: list[Tensor] = []
-        at_variances: list[Tensor] = []
+        gradient = torch.empty_like(self.theta)
+        at_mean, at_rho = gradient.unbind(1)
+        at_means, at_variances = self.layers(at_mean), self.layers(at_rho)
         delta = at_logits
         for index in reversed(range(len(means))):
             inputs, (noise, spread) = trace.inputs[index], trace.noise[index]
             noisy = delta * noise
-            if index == 0:
+            if index == 0 and self.samples > 1:
                 delta, noisy = delta.sum(2, keepdim=True), noisy.sum(2, keepdim=True)
             delta, noisy = delta.flatten(2), noisy.div_(spread).flatten(2)
-            at_means.insert(0, product(delta, inputs.mT))
-            at_variances.insert(0, product(noisy, trace.squares[index].mT))
+            product(noisy, trace.squares[index].mT, out=at_variances[index])
+            product(delta, inputs.mT, out=at_means[index])
             if index:
-                at_inputs = product(means[index].mT, delta)
-                at_inputs.addcmul_(product(variances[index].mT, noisy), inputs)
-                delta = self.activation.chain(at_inputs[:, :-1], inputs[:, :-1])
-                delta = delta.unflatten(2, at_logits.shape[2:])
-        gradient = self.flatten(at_means + at_variances).view_as(self.theta)
-        gradient[:, 1].mul_(self.sigma).mul_(self.slope)
+                outputs = inputs[:, :-1]
+                at_outputs = product(variances[index].mT[:, :-1], noisy).mul_(outputs)
+                at_outputs.baddbmm_(means[index].mT[:, :-1], delta)
+                delta = self.activation.chain(at_outputs, outputs).view(len(delta), -1, *at_logits.shape[2:])
+        at_rho.mul_(self.sigma).mul_(self.slope)
         return gradient

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from priorloop.batch import PASS_ROWS
-from priorloop.networks.algebra import eigenbasis, inverse, mean_diagonal, plus_identity, product
+from priorloop.networks.algebra import eigenbasis, product
 from priorloop.networks.point import PREDICTIVE_SAMPLES, Network
 from priorloop.randomness import Randomness
 
@@ -27,6 +27,7 @@ class Spectrum(NamedTuple):
     output_basis: Tensor
     input_basis: Tensor
     variances: Tensor
+    input_values: Tensor
 
 
 class KroneckerNetwork(Network):
@@ -53,42 +54,46 @@ class KroneckerNetwork(Network):
                 eigenbasis, (factors.inputs, output_factor)
             )
             precisions = output_values[:, :, None] * input_values[:, None] + self.prior_precision
-            spectra.append(Spectrum(output_basis, input_basis, 1 / precisions))
+            spectra.append(Spectrum(output_basis, input_basis, 1 / precisions, input_values))
         return spectra
 
     def standard_deviation(self) -> Tensor:
-        marginals = [product(product(out**2, variances), (in_**2).mT) for out, in_, variances in self.spectra()]
+        marginals = [product(product(out**2, variances), (in_**2).mT) for out, in_, variances, _ in self.spectra()]
         return self.flatten(marginals).sqrt()
 
     def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
-        """Samples of the network linearised about its mean (Immer et al. 2021), in ± pairs, widened by `novelty`."""
-        spectra, novelty = self.spectra(), self.novelty()
+        """Samples of the network linearised about its mean (Immer et al. 2021), in ± pairs, widened by novelty."""
+        spectra = self.spectra()
         noises = [randomness.normal(outputs, PREDICTIVE_SAMPLES // 2, 1) for outputs, _ in self.shapes]
 
         def sample(inputs: Tensor) -> Tensor:
             trace, shift = self.forward(inputs), None
-            for weights, a, spectrum, noise in zip(self.layers(self.mean), trace.inputs, spectra, noises, strict=True):
-                spread = product(spectrum.variances, product(spectrum.input_basis.mT, a).square_()).sqrt_()
+            energies = [
+                product(each.input_basis.mT, a).square_() for each, a in zip(spectra, trace.inputs, strict=True)
+            ]
+            layers = zip(self.layers(self.mean), trace.inputs, energies, spectra, noises, strict=True)
+            for weights, a, energy, spectrum, noise in layers:
+                spread = product(spectrum.variances, energy).sqrt_()
                 own = product(spectrum.output_basis, (spread[:, :, None] * noise).flatten(2))
                 if shift is not None:
                     own += product(weights[:, :, :-1], self.activation.chain(shift, a[:, :-1, None]).flatten(2))
                 shift = own.unflatten(2, (-1, inputs.shape[-1]))
             assert shift is not None
-            shift *= novelty(inputs)[:, None, None]
+            shift *= self._novelty(energies[0], spectra[0].input_values[:, None])[:, None]
             return trace.logits + torch.cat([shift, -shift], 2)
 
         return sample
 
-    def novelty(self) -> Callable[[Tensor], Tensor]:
+    def _novelty(self, energy: Tensor, values: Tensor) -> Tensor:
         """How much to widen each input's samples: (leverage / 1.25 times the training mean)², from 1 to 25.
 
         Leverage is aᵀ(S + mean‖a‖²·I)⁻¹a. Far from the data, units saturate, and the linearisation alone
-        would grow more sure of itself, not less.
+        would grow more sure of itself, not less. `values` are S's eigenvalues, and `energy` is a² in its eigenbasis.
         """
-        scatter, count = self.factors[0].inputs, self.count[:, 0].clamp(min=1)
-        metric = inverse(plus_identity(scatter, mean_diagonal(scatter) * scatter.shape[1] / count))
-        familiar = 1.25 * (metric * scatter).sum((1, 2))[:, None] / count
-        return lambda inputs: ((product(metric, inputs) * inputs).sum(1) / familiar).clamp_(1, 5).square_()
+        count = self.count.clamp(min=1)
+        metric = 1 / (values + values.sum(2, keepdim=True) / count)
+        familiar = 1.25 * (metric * values).sum(2, keepdim=True) / count
+        return (product(metric, energy) / familiar).clamp_(1, 5).square_()
 
     @classmethod
     def footprint(cls, widths: Sequence[int], batch_size: int, **arguments: Any) -> int:

@@ -134,8 +134,16 @@ class Network(nn.Module):
 
     def gradient(self, trace: Trace, at_logits: Tensor) -> Tensor:
         """The gradient at `theta`, given the gradient at the logits."""
-        pairs = zip(self.deltas(trace, at_logits), trace.inputs, strict=True)
-        return self.flatten([product(delta, inputs.mT) for delta, inputs in pairs])[:, None]
+        gradient = torch.empty_like(self.mean)
+        for delta, inputs, layer in zip(
+            self.deltas(trace, at_logits), trace.inputs, self.layers(gradient), strict=True
+        ):
+            product(delta, inputs.mT, out=layer)
+        return gradient[:, None]
+
+    def multiplications(self) -> int:
+        """The work of one member's training pass, for one example."""
+        return sum(self._sizes)
 
     @classmethod
     def footprint(cls, widths: Sequence[int], batch_size: int, **arguments: Any) -> int:

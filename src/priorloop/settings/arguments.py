@@ -1,5 +1,6 @@
 """Preparing what the user typed for Hydra's parser."""
 
+import os
 import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -23,7 +24,7 @@ def prepare(argument: str, sweeping: bool = False) -> str:
         return argument
     key, value = key_of(argument), argument.partition("=")[2]
     if key in FOLDER_KEYS:
-        return f"{key}={_quote(re.sub(r'^~(?=/|$)', '${oc.env:HOME}', value))}"
+        return f"{key}={quote(os.path.expanduser(value))}"  # noqa: PTH111 (Path would tidy the rest)
     if key in GROUPS:
         return key + "=" + re.sub(r"(?i)\b(null|true|false|\d+)\b", r"'\1'", value)  # a choice is always a name
     if key.startswith("hydra") or "/" in key or "@" in key:
@@ -36,11 +37,11 @@ def prepare(argument: str, sweeping: bool = False) -> str:
 def _quote_each(value: str, sweeping: bool) -> str:
     """Commas separate the entries of a list, and a sweep's choices. Elsewhere they belong to the path."""
     if not (sweeping or (value.startswith("[") and value.endswith("]"))):
-        return _quote(value)
-    return re.sub(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""", lambda entry: _quote(entry[1].strip()), value)
+        return quote(value)
+    return re.sub(r"""\s*('[^']*'|"[^"]*"|[^\[\],]+)""", lambda entry: quote(entry[1].strip()), value)
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     if text == "null" or re.fullmatch(r"""'.*'|".*\"""", text):
         return text
     return QuotedString(text, Quote.single).with_quotes()

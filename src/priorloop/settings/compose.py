@@ -23,7 +23,9 @@ from priorloop.settings.values import KNOWN_KEYS, TRAINER_KEYS, validate
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package, and a checkout has it at the top.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-ALWAYS_USED = frozenset([*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)])
+ALWAYS_USED = frozenset([*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)]) - {
+    "evaluations"
+}
 INHERITED_PARTS = ("network", "prior", "update", "learner", "recursion", "stream")
 SIZE_RULES = {"epochs": "min_steps", "batch_size": "min_batches"}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 PER_MEMBER_PARTS = ("prior", "update")
 """The parts whose numbers may differ between the members of a stack."""
-COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment")
+COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
 
 

@@ -65,6 +65,7 @@ class _Values(_Strict):
     trainer: _Trainer = _Trainer.model_construct()
     checkpoint_seconds: NonNegative = 0
     cuda_graph: bool = False
+    evaluations: Count | Literal["auto"] = "auto"
 
     tasks: Annotated[Count, Field(le=MAX_TASKS)] = 1
     angle: float = 0

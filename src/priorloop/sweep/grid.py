@@ -15,6 +15,7 @@ from priorloop.errors import PriorloopError, resumable
 from priorloop.experiment.folder import Job, input_digests, locked
 from priorloop.settings import Settings, resolve_sweep
 from priorloop.settings.arguments import key_of
+from priorloop.sweep.hooks import SweepHooks
 from priorloop.sweep.objective import check_objective
 
 log = logging.getLogger(__name__)
@@ -79,19 +80,21 @@ def run_grid(grid: Sequence[tuple[str, ...]], config: DictConfig, context: Hydra
     with locked(folder), resumable(folder):
         jobs = dict(zip(resolved, make_jobs(list(resolved.items()), 0, config, context), strict=True))
         earlier = {job.folder for job in jobs.values() if job.finished}
-        errors = launch(jobs) if len(earlier) < len(jobs) else [None] * len(jobs)
+        missing = {overrides: job for overrides, job in jobs.items() if job.folder not in earlier}
+        errors = dict(zip(missing, launch(missing), strict=True)) if missing else {}
 
         common, failures = set.intersection(*map(set, jobs)), []
         log.info("")
-        for (overrides, job), error in zip(jobs.items(), errors, strict=True):
+        for overrides, job in jobs.items():
             swept = " ".join(each.lstrip("+") for each in overrides if each not in common)
             status = "already finished" if job.folder in earlier else "finished"
-            line = f"job {job.folder.name} ({swept}): {status if job.finished else f'FAILED: {error}'}"
+            line = f"job {job.folder.name} ({swept}): {status if job.finished else f'FAILED: {errors[overrides]}'}"
             log.info(line)
             failures += [] if job.finished else [line]
         if finished := [job for job in jobs.values() if job.finished]:
             _summarise(finished, folder, failures, anything_new=len(finished) > len(earlier))
     if failures:
+        SweepHooks().on_multirun_end(config)  # Hydra skips it after an error
         raise PriorloopError(
             f"{len(failures)} of {len(jobs)} jobs did not finish. "
             f"The same command with hydra.sweep.dir={folder} runs only what is missing."

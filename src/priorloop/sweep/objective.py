@@ -7,11 +7,16 @@ from priorloop.settings import Settings
 from priorloop.settings.arguments import key_of
 
 
-def maximising(overrides: list[str]) -> list[str]:
-    """Optuna minimises unless told otherwise."""
-    if "hydra/sweeper=optuna" in overrides and "hydra.sweeper.direction" not in map(key_of, overrides):
-        return [*overrides, "hydra.sweeper.direction=maximize"]
-    return overrides
+def searching(overrides: list[str]) -> list[str]:
+    """Have Optuna maximise, and give it a seed.
+
+    With a seed, a rerun proposes the same trials, gets the finished ones' scores from their folders, and so resumes.
+    """
+    if "hydra/sweeper=optuna" not in overrides:
+        return overrides
+    defaults = ["hydra.sweeper.direction=maximize"]
+    defaults += [] if "hydra/sweeper/sampler=grid" in overrides else ["hydra.sweeper.sampler.seed=0"]
+    return [*overrides, *(each for each in defaults if key_of(each) not in map(key_of, overrides))]
 
 
 def check_objective(sweeper: Any, settings: Settings) -> None:

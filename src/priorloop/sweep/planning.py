@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from priorloop import machine
 from priorloop.experiment.folder import Job
 
 CPU_STACK_SIZE = 4
@@ -36,6 +37,7 @@ def plan(jobs: Sequence[tuple[Job, Survey]], workers: int, stack_size: int | Non
         # Members with one seed share their minibatches and noise, so they are kept together.
         members = sorted((job for job, _ in group), key=lambda job: job.settings.seed)
         size = min(group[0][1].members_that_fit // trainers, stack_size or (len(members) if on_gpu else CPU_STACK_SIZE))
+        size = min(size, machine.open_files() // 2)  # each member holds its folder's lock
         count = math.ceil(len(members) / size)
         if stack_size is None:  # the same number of stacks for each worker, so that none ends up idle
             count = min(len(members), trainers * math.ceil(count / trainers))

@@ -1,14 +1,12 @@
 """Handing stacks and their figures to workers, until every job has finished or failed."""
 
 import logging
-import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from typing import Any
 
-import psutil
-
+from priorloop import machine
 from priorloop.errors import PriorloopError
 from priorloop.experiment.folder import Job
 from priorloop.sweep.planning import Survey, plan
@@ -17,6 +15,8 @@ from priorloop.sweep.workers import Worker
 log = logging.getLogger(__name__)
 
 WORKER_BYTES = 1.5e9
+WORKER_FILES = 16
+"""The descriptors set aside for each worker, which is twice what its pipes take."""
 
 
 def _work(name: str, *arguments: object) -> Any:
@@ -33,14 +33,15 @@ class Scheduler:
         for key, value in {"workers": workers, "stack_size": stack_size}.items():
             if value is not None and (not isinstance(value, int) or value < 1):
                 raise PriorloopError(f"hydra.launcher.{key}={value}: the value should be a whole number from 1.")
-        self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.most_workers = workers or max(1, min(self.cores, int(psutil.virtual_memory().available / WORKER_BYTES)))
+        self.cores, self.threads = machine.cores(), machine.requested_threads()
+        affordable = min(self.cores // (self.threads or 1), int(machine.free_memory() / WORKER_BYTES))
+        self.most_workers = max(1, min(workers or affordable, machine.open_files() // WORKER_FILES))
         self.stack_size = stack_size
         self.workers: list[Worker] = []
 
     def start(self, jobs: int) -> None:
         count = min(self.most_workers, jobs)
-        self.workers += [Worker(threads=max(1, self.cores // count)) for _ in range(count - len(self.workers))]
+        self.workers += [Worker(self.threads or max(1, self.cores // count)) for _ in range(count - len(self.workers))]
 
     def stop(self, gently: bool = False) -> None:
         while self.workers:
@@ -59,7 +60,8 @@ class Scheduler:
         return [errors.get(job.folder) for job in jobs]
 
     def _run(self, jobs: Sequence[Job], errors: dict[object, Exception]) -> None:
-        surveys: list[Survey] = self.workers[0].submit(_work, "survey", jobs).result()
+        (surveying,) = _first_done([self.workers[0].submit(_work, "survey", jobs)])
+        surveys: list[Survey] = surveying.result()
         surveyed = list(zip(jobs, surveys, strict=True))
         stacks, trainers = plan([pair for pair in surveyed if not pair[1].trained], len(self.workers), self.stack_size)
         log.info(
@@ -80,7 +82,7 @@ class Scheduler:
                 elif may_train:
                     stack = untrained.popleft()
                     running[worker.submit(_work, "train", stack)] = worker, stack
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in _first_done(running):
                 worker, stack = running.pop(future)
                 for job, error in zip(stack, _errors(future, len(stack)), strict=True):
                     if job.finished or error:
@@ -92,6 +94,13 @@ class Scheduler:
                         errors[job.folder] = error
                     elif not job.finished:
                         trained.append(job)
+
+
+def _first_done(futures: Collection[Future[Any]]) -> set[Future[Any]]:
+    """On Windows, Ctrl-C cannot interrupt a wait, so each wait is short."""
+    while not (done := wait(futures, timeout=0.5, return_when=FIRST_COMPLETED).done):
+        pass
+    return done
 
 
 def _errors(future: Future[Any], count: int) -> Sequence[Exception | None]:

@@ -49,7 +49,7 @@ def _start(threads: int) -> None:
 
     import priorloop.sweep.work  # noqa: F401
 
-    torch.set_num_threads(min(threads, torch.get_num_threads()))  # OMP_NUM_THREADS may ask for fewer
+    torch.set_num_threads(threads)  # its share of the cores, of which a small stack takes one
     gc.freeze()  # libraries last for ever, so the collector need not scan them
 
 

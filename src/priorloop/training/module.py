@@ -8,7 +8,7 @@ from torch import Tensor
 from priorloop.batch import Batch
 from priorloop.data.stream import Position
 from priorloop.methods import Learner
-from priorloop.training.datamodule import Minibatch
+from priorloop.training.datamodule import Stretch
 from priorloop.training.graph import GraphedStep
 
 DETAILED_MINIBATCHES = 8
@@ -29,23 +29,27 @@ class ContinualModule(LightningModule):
         self.graph = graph
         self.losses: list[Tensor] = []
         """The NLL at each step that the divergence guard has yet to see."""
-        self.costs: list[dict[str, Tensor]] = []
-        """The cost's terms at this minibatch's first steps, where they were wanted."""
+        self.costs: dict[int, dict[str, Tensor]] = {}
+        """By step, the cost's terms, for those of the latest stretch's steps where they were wanted."""
 
     def configure_optimizers(self) -> Any:
         return []
 
-    def training_step(self, minibatch: Minibatch) -> None:
-        position, batch = minibatch
+    def training_step(self, stretch: Stretch) -> None:
+        self.costs.clear()
+        for position, batch in stretch:
+            self._learn(position, batch)
+
+    def _learn(self, position: Position, batch: Batch) -> None:
         learner, number = self.learner, self.earlier_minibatches + position.number
         warm = number < learner.warm_start
         detailed = position.number < DETAILED_MINIBATCHES
         measured = learner.steps if detailed else int(position.number % self.cost_interval == 0)
-        self.costs.clear()
         learner.randomness.seek("step", number)
         for step in range(learner.steps):
             if step < measured:
-                self.losses.append(learner.step(batch, warm, self.costs))
+                terms = self.costs[position.number * learner.steps + step + 1] = {}
+                self.losses.append(learner.step(batch, warm, terms))
             else:
                 self.losses.append((self.graph or learner.step)(batch, warm))
 
@@ -54,7 +58,8 @@ class StreamCallback(Callback):
     """Gives Lightning's batch hook a typed form. Callbacks run in the order in which they are listed."""
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.after_minibatch(pl_module, *batch)
+        self.after_minibatch(pl_module, batch.positions[-1], batch.latest)
 
     def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+        """Called with the last minibatch of each stretch."""
         raise NotImplementedError

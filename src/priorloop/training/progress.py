@@ -18,12 +18,11 @@ class Progress(StreamCallback):
         self.bar = tqdm(total=stream.length, initial=start, unit="batch", mininterval=0.5)
 
     def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
-        if position.in_task == 0 or not self.bar.desc:
-            self.bar.set_description(f"Task {position.task + 1}/{self.tasks}", refresh=False)
+        self.bar.set_description(f"Task {position.task + 1}/{self.tasks}", refresh=False)
         if position.last:
             learnt = self.record.accuracy[-1][: position.task + 1]
             self.bar.set_postfix_str(f"{sum(learnt) / len(learnt):.1%} so far", refresh=False)
-        self.bar.update()
+        self.bar.update(position.number + 1 - self.bar.n)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.bar.close()

@@ -1,12 +1,14 @@
 """Measuring every member as it learns."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Trainer
 
 from priorloop.batch import Batch
+from priorloop.data.schedule import Stage
 from priorloop.data.stream import Position, Stream
 from priorloop.methods import Learner
 from priorloop.networks import Network
@@ -15,8 +17,10 @@ from priorloop.storage.checkpoint import Record
 from priorloop.training.module import ContinualModule, StreamCallback
 from priorloop.training.stopwatch import Stopwatch
 
-EVALUATIONS_PER_EPOCH = 4
-EVALUATIONS_PER_RUN = 45
+MOST_EVALUATIONS = 15
+EVALUATION_SHARE = 0.25
+"""At most this many test examples are judged for each one trained on, which costs several times as much."""
+DISTANT_ROWS = 1000
 PICTURES = 5
 PICTURED_UNITS = 10
 
@@ -29,17 +33,26 @@ class Recorder(StreamCallback):
         stream: Stream,
         records: Sequence[Record],
         stopwatch: Stopwatch,
-        evaluations_per_task: int | None = None,
+        learner: Learner,
+        evaluations: int | Literal["auto"],
         on_evaluation: Callable[[Record], None] | None = None,
     ) -> None:
         self.stream, self.records, self.stopwatch, self.on_evaluation = stream, records, stopwatch, on_evaluation
-        most = evaluations_per_task or max(1, EVALUATIONS_PER_RUN // len(stream.stages))
         self._evaluated = set()
         for stage in stream.stages:
-            count = min(most, EVALUATIONS_PER_EPOCH * stage.epochs)
+            count = self._affordable(stage, learner) if evaluations == "auto" else evaluations
+            count = min(count, stage.stop - stage.start)
             self._evaluated |= {stage.start + (stage.stop - stage.start) * (i + 1) // count for i in range(count)}
         # Weights change fastest at first, so the pictures come at growing intervals.
         self._pictured = {round(stream.length ** ((i + 1) / PICTURES)) for i in range(PICTURES)}
+        self.stops = self._evaluated | self._pictured
+        """The counts of minibatches at which it must see the model."""
+
+    def _affordable(self, stage: Stage, learner: Learner) -> int:
+        network = learner.network
+        effort = stage.examples * stage.epochs * learner.steps * network.multiplications() / network.mean.shape[1]
+        judged = sum(len(task.split.test) for task in self.stream.tasks)
+        return max(1, min(MOST_EVALUATIONS, int(EVALUATION_SHARE * effort / max(judged, 1))))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if not self.records[0].accuracy:
@@ -51,9 +64,8 @@ class Recorder(StreamCallback):
         step = done * learner.steps
         if module.costs or done in self._evaluated or done in self._pictured:
             with self.stopwatch.paused():
-                for offset, terms in enumerate(module.costs, 1):
-                    columns = {"cost": sum(terms.values(), torch.zeros(())), **terms}
-                    self._note(step - learner.steps + offset, position.task, columns)
+                for measured, terms in module.costs.items():
+                    self._note(measured, position.task, {"cost": sum(terms.values(), torch.zeros(())), **terms})
                 if done in self._evaluated:
                     self._evaluate(learner.network, step, position.task, for_matrix=position.last)
                 if done in self._pictured:
@@ -71,13 +83,16 @@ class Recorder(StreamCallback):
                 record.history.append({"step": step, "task": task + 1})
             record.history[-1].update(zip(columns, row, strict=True))
 
-    def _accuracies(self, network: Network, split: str, learning: int) -> torch.Tensor:
-        """(members, tasks)"""
-        passes = (self.stream.evaluation_pass(task, getattr(task.split, split), learning) for task in self.stream.tasks)
+    def _accuracies(self, network: Network, rows: Sequence[torch.Tensor], learning: int) -> torch.Tensor:
+        """(members, tasks), on the given rows of each task."""
+        passes = (self.stream.evaluation_pass(*pair, learning) for pair in zip(self.stream.tasks, rows, strict=True))
         return torch.stack([metrics.accuracy(lambda x: network.forward(x).logits, each) for each in passes], 1)
 
     def _evaluate(self, network: Network, step: int, task: int, for_matrix: bool) -> None:
-        accuracies = self._accuracies(network, "test", task)
+        rows = [each.split.test for each in self.stream.tasks]
+        if step:  # no metric reads the tasks beyond the next, which would take half of all the time
+            rows[task + 2 :] = [each[:: math.ceil(len(each) / DISTANT_ROWS)] for each in rows[task + 2 :]]
+        accuracies = self._accuracies(network, rows, task)
         self._note(step, task, {f"accuracy_{number}": column for number, column in enumerate(accuracies.T, 1)})
         for record, row in zip(self.records, accuracies.tolist(), strict=True):
             if for_matrix:
@@ -92,8 +107,8 @@ class Recorder(StreamCallback):
         passes = (stream.evaluation_pass(task, task.split.test, last) for task in stream.tasks)
         nll, ece = torch.stack([metrics.nll_and_ece(sampler, each) for each in passes], 2).tolist()
         scores = {"nll": nll, "ece": ece}
-        if all(len(task.split.validation) for task in stream.tasks):
-            scores["validation_accuracy"] = self._accuracies(network, "validation", last).mean(1).tolist()
+        if all(map(len, validation := [task.split.validation for task in stream.tasks])):
+            scores["validation_accuracy"] = self._accuracies(network, validation, last).mean(1).tolist()
         sigma = network.standard_deviation()
         for member, record in enumerate(self.records):
             record.scores = {name: values[member] for name, values in scores.items()}

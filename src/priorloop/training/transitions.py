@@ -30,7 +30,7 @@ class TaskSwitchCallback(StreamCallback):
         self._prepared: int | None = None
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        task = batch[0].task
+        task = batch.positions[0].task
         if task != self._prepared:
             self._prepared = task
             pl_module.learner.prior.prepare(pl_module.learner.network, self.stream.stages[task].examples)
