@@ -50,3 +50,14 @@ def fill_table(name, header, rows):
         before, marker, rest = page.read_text().partition(f"<!-- {name} -->\n")
         if marker:
             page.write_text(f"{before}{marker}{table}\n{rest[rest.index('<!-- end -->') :]}")
+
+
+def fill_row(name, row):
+    """Replace the row that has the same first cell, in a table whose rows come from separate runs."""
+    line = f"| {' | '.join(map(str, row))} |"
+    print(line, flush=True)
+    for page in (ROOT / "docs").glob("*.md"):
+        before, marker, rest = page.read_text().partition(f"<!-- {name} -->\n")
+        if marker:
+            start = rest.index(f"| {row[0]} |")
+            page.write_text(before + marker + rest[:start] + line + rest[rest.index("\n", start) :])

@@ -12,10 +12,7 @@ from priorloop.settings.arguments import prepare
 
 
 def step_seconds(jobs, device="cpu"):
-    """Seconds a step for a stack of jobs, over its fastest task after the first.
-
-    Peers too are given their fastest of several timings. What is done between tasks is left out.
-    """
+    """Seconds a step for a stack of jobs, over its fastest task after the first, between its first and last steps."""
     with hydra_session():
         stack = [resolve([prepare(each) for each in (*job, f"trainer.accelerator={device}")]) for job in jobs]
     fit, marks = Fit(stack, load_dataset(stack[0], None)), []

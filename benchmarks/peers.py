@@ -86,7 +86,39 @@ def avalanche(method, root):
     return seconds
 
 
+def avalanche_cnn(method, tasks, examples, epochs):
+    """Seconds in `train` for the built-in cnn's layers, on random images held in memory."""
+    from avalanche.benchmarks import nc_benchmark
+    from avalanche.training import EWC, Naive
+    from avalanche.training.plugins import EvaluationPlugin
+
+    model = nn.Sequential()
+    for inputs, outputs in (3, 32), (32, 64), (64, 64):
+        model.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.ReLU(True)])
+    model.extend([nn.Flatten(), nn.Linear(1024, 256), nn.ReLU(), nn.Dropout(0.3), nn.Linear(256, 100)])
+    labels = torch.arange(tasks * examples) % (10 * tasks)
+    data = torch.utils.data.TensorDataset(torch.randn(len(labels), 3, 32, 32), labels)
+    data.targets = labels.tolist()
+    strategy = (EWC if method == "ewc" else Naive)(
+        model=model.to(memory_format=torch.channels_last),
+        optimizer=torch.optim.SGD(model.parameters(), 0.01, 0.9),
+        criterion=nn.CrossEntropyLoss(),
+        train_mb_size=100,
+        train_epochs=epochs,
+        evaluator=EvaluationPlugin(loggers=[]),
+        **({"ewc_lambda": 10} if method == "ewc" else {}),
+    )
+    stream = nc_benchmark(data, data, tasks, task_labels=False).train_stream
+    strategy.train_epochs = 1
+    strategy.train(stream[0])
+    strategy.train_epochs = epochs
+    started = time.perf_counter()
+    strategy.train(stream[1:])
+    return time.perf_counter() - started
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     calls = json.loads(sys.argv[2])
-    print(json.dumps([{"step": bayesian_step, "avalanche": avalanche}[sys.argv[1]](*call) for call in calls]))
+    timing = {"step": bayesian_step, "avalanche": avalanche, "avalanche_cnn": avalanche_cnn}[sys.argv[1]]
+    print(json.dumps([timing(*call) for call in calls]))

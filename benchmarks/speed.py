@@ -5,23 +5,28 @@ The first call installs benchmarks/peers.txt in .peers/, which takes several gig
 
 import argparse
 import gzip
+import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import timeit
 from pathlib import Path
+from unittest import mock
 
 import torch
 from common import PRIORLOOP, ROOT, fill_table, measure
 from loop import step_seconds
 
-from priorloop.networks.algebra import product
+from priorloop.algebra import product
 from priorloop.randomness import Randomness
 
 LIBRARIES = ("torchbnn", "bayesian-torch", "blitz")
 # hidden, samples, and the training examples and peer steps that make a timing long enough
-SHAPES = [([50], 10, 60_000, 30), ([50], 1, 60_000, 100), ([50], 100, 15_000, 3), ([400, 400], 10, 7_500, 2)]
+SHAPES = [([50], 10, 30_000, 15), ([50], 1, 60_000, 80), ([50], 100, 5_000, 2), ([400, 400], 10, 2_000, 2)]
+ROUNDS = 3
+AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 def peers_python(given):
@@ -47,24 +52,45 @@ def floor_seconds(hidden, samples):
         work += 2 * [(weights, a), (delta, a.mT), *([(weights.mT, delta)] if index else [])]
 
     def step():
-        randomness.normal(sum(hidden) + 10, samples, 250)
+        randomness.noise((sum(hidden) + 10) * samples, 250)
         for pair in work:
             product(*pair)
 
     return min(timeit.repeat(step, number=3, repeat=20)) / 3
 
 
-def bayesian_steps(python):
-    calls = [[name, hidden, samples, steps, "cpu"] for hidden, samples, _, steps in SHAPES for name in LIBRARIES]
-    times, rows = iter(ask_peers(python, "step", calls)[0]), []
+def our_steps():
+    """For each shape, a step's seconds and its floor. It runs in a process of its own, as the peers do."""
     for hidden, samples, examples, _ in SHAPES:
-        theirs = [next(times) for _ in LIBRARIES]
         job = [f"hidden={hidden}", f"samples={samples}", f"data.first={examples}", "lr=1", "epochs=1", "tasks=4"]
-        ours = step_seconds([job])
+        yield step_seconds([job]), floor_seconds(hidden, samples)
+
+
+def bayesian_steps(python):
+    """The two sides take turns, since a shared machine's speed drifts. Each figure is the median over the rounds."""
+    calls = [[name, hidden, samples, steps, "cpu"] for hidden, samples, _, steps in SHAPES for name in LIBRARIES]
+    rounds = {"as it is": [], "AVX2": []}
+    for _, (mode, found) in itertools.product(range(ROUNDS), rounds.items()):
+        with mock.patch.dict(os.environ, AVX2 if mode == "AVX2" else {}):
+            theirs = torch.tensor(ask_peers(python, "step", calls)[0]).view(len(SHAPES), -1)
+            ours = torch.tensor(json.loads(measure([sys.executable, __file__, "--our-steps"]).output))
+        found.append(torch.cat([ours, theirs], 1))
+    rows, (native, held) = [], (torch.stack(found).median(0).values.tolist() for found in rounds.values())
+    for (hidden, samples, _, _), (ours, floor, *theirs), (ours_held, _, *theirs_held) in zip(
+        SHAPES, native, held, strict=True
+    ):
         milliseconds = [f"{1e3 * each:.2f}" for each in (ours, *theirs)]
-        ratios = [f"**{min(theirs) / ours:.1f}×**", f"{ours / floor_seconds(hidden, samples):.1f}×"]
+        ratios = [f"**{min(theirs) / ours:.1f}×**", f"**{min(theirs_held) / ours_held:.1f}×**", f"{ours / floor:.1f}×"]
         rows.append(["-".join(map(str, [784, *hidden, 10])), samples, *milliseconds, *ratios])
-    header = ["Network", "Samples", "priorloop (ms)", *LIBRARIES, "Against the fastest", "Over products and noise"]
+    header = [
+        "Network",
+        "Samples",
+        "priorloop (ms)",
+        *LIBRARIES,
+        "Against the fastest",
+        "Held to AVX2",
+        "Over products and noise",
+    ]
     fill_table("bayesian-step", header, rows)
 
 
@@ -98,8 +124,13 @@ def kron_against_plain():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, help="a Python that already has benchmarks/peers.txt")
-    python = peers_python(parser.parse_args().peers)
+    parser.add_argument("--our-steps", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
     torch.set_num_threads(1)
+    if options.our_steps:
+        print(json.dumps(list(our_steps())))
+        return
+    python = peers_python(options.peers)
     bayesian_steps(python)
     with tempfile.TemporaryDirectory() as folder:
         against_avalanche(python, Path(folder))

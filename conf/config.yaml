@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - method: gradscale
+  - model: mlp
   - scenario: permuted
   - data: mnist
   - logger: wandb
@@ -19,6 +20,9 @@ activation: sigmoid
 batch_size: 250
 shuffle: true
 replay: 0
+flip: false
+crop: 0
+absorbed_examples: 2000  # for modules
 init: null
 min_steps: 0
 min_batches: 0
@@ -41,8 +45,16 @@ recipe:
     min_steps: ${min_steps}
   stream:
     replay: ${replay}
+    flip: ${flip}
+    crop: ${crop}
+  # Some defaults differ between the "mlp" and any "module".
+  family: mlp
+  model:
+    name: mlp
   prior:
     _target_: priorloop.methods.Prior
+  loss:
+    _target_: priorloop.methods.Likelihood
   learner: {}
   evaluations: ${evaluations}
   recursion: none

@@ -15,7 +15,7 @@ from priorloop import cli
 from priorloop.batch import Batch
 from priorloop.experiment.build import load_dataset
 from priorloop.experiment.fit import Fit
-from priorloop.methods import Step
+from priorloop.methods import Likelihood, Step
 from priorloop.randomness import Randomness
 from priorloop.settings import hydra_session, resolve
 from priorloop.settings.arguments import prepare
@@ -31,10 +31,10 @@ def settings(*overrides, inherited=None):
         return resolve([prepare(each) for each in overrides], inherited)
 
 
-def stack_of(*jobs, origin=None, resumed=()):
+def stack_of(*jobs, origin=None, resumed=(), module=None):
     """A `Fit` with a member for each list of overrides."""
     stack = [settings(*job, inherited=origin and origin.config) for job in jobs]
-    return Fit(stack, load_dataset(stack[0], origin), origin, resumed)
+    return Fit(stack, load_dataset(stack[0], origin), origin, resumed, module)
 
 
 def fit(*overrides, origin=None, **options):
@@ -84,6 +84,15 @@ def assert_same_state(first, second, **tolerance):
     torch.testing.assert_close(first.state_dict, second.state_dict, **tolerance or {"rtol": 0, "atol": 0})
 
 
+def flat(state, name="network.theta"):
+    """A stored tensor's blocks, joined again."""
+    return torch.cat([each.flatten(-2) for key, each in state.items() if key.startswith(f"{name}:")], -1)
+
+
+def nll_and_gradient(network, trace, batch):
+    return Likelihood(network).value_and_gradient(Step(network, batch, trace, Randomness([0])))
+
+
 def number(value):
     """A recipe's number, as a part of one member gets it."""
     return torch.tensor([[float(value)]])
@@ -107,7 +116,7 @@ def step_on(network, batch):
 def reference_logits(network, flat, inputs, activation=torch.sigmoid):
     """A textbook MLP, for autograd: flat weights and (examples, features) inputs."""
     start = 0
-    for index, (outputs, width) in enumerate(network.shapes):
+    for index, (outputs, width) in enumerate([block.shape for block in network.model.blocks]):
         layer = flat[start : start + outputs * width].view(outputs, width)
         start += outputs * width
         inputs = torch.nn.functional.linear(activation(inputs) if index else inputs, layer[:, :-1], layer[:, -1])

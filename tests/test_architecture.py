@@ -6,16 +6,17 @@ import pytest
 from support import METHODS, ROOT
 
 PACKAGE = ROOT / "src" / "priorloop"
-BASE = {"__version__", "errors", "batch", "randomness", "machine", "devices"}
-LEARNING = {"networks", "methods", "training"}
+BASE = {"__version__", "errors", "batch", "randomness", "machine", "devices", "algebra"}
+LEARNING = {"models", "posteriors", "methods", "training"}
 MAY_IMPORT = {
-    "networks": set(),
-    "methods": {"networks"},
+    "models": set(),
+    "posteriors": {"models"},
+    "methods": {"models", "posteriors"},
     "data": set(),
-    "storage": {"data", "networks"},
+    "storage": {"data", "models", "posteriors"},
     "settings": {"storage"},
     "reporting": {"data", "storage", "settings"},
-    "training": {"networks", "methods", "data", "storage", "reporting"},
+    "training": {*LEARNING, "data", "storage", "settings", "reporting"},
     "experiment": {*LEARNING, "data", "storage", "settings", "reporting"},
     "sweep": {"experiment", "data", "storage", "settings", "reporting", "process"},
 }

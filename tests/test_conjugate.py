@@ -3,13 +3,14 @@ import torch
 from support import part_of, random_batch
 
 from priorloop.methods import ConjugatePrior
-from priorloop.networks import ConjugateNetwork
-from priorloop.networks.features import FourierFeatures
+from priorloop.models import MLP
+from priorloop.models.features import FourierFeatures
+from priorloop.posteriors import LinearPosterior
 from priorloop.randomness import Randomness
 
 
 def fitted(batches, features="fourier"):
-    network = ConjugateNetwork([8, 8], 3, Randomness([0]), [40], features, 1.0, 0.5)
+    network = LinearPosterior(MLP([40], 3, [], init_scale=0), Randomness([0]), [8, 8], features, 1.0, 0.5)
     for batch in batches:
         ConjugatePrior(network).absorb(network, [batch], Randomness([0]))
         network.solve()

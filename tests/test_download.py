@@ -2,14 +2,18 @@ import functools
 import gzip
 import hashlib
 import http.server
+import tarfile
 import threading
 from pathlib import Path
 
+import numpy as np
 import pooch
 import pytest
+import torch
+from PIL import Image
 from support import refusal, train
 
-from priorloop.data import sources
+from priorloop.data import cifar, sources
 
 JOB = ["data=fashion_mnist", "method=plain", "epochs=1"]
 
@@ -27,6 +31,7 @@ def mirror(digits, tmp_path, monkeypatch):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     checksums = {path.name: f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" for path in served.iterdir()}
     monkeypatch.setattr(sources, "FASHION_URL", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setattr(cifar, "ADDRESS", sources.FASHION_URL)
     monkeypatch.setattr(sources, "FASHION_ARCHIVES", checksums)
     monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -51,3 +56,36 @@ def test_a_failed_download_says_which_files_to_put_where(mirror, spoil, cause):
     assert all(
         part in message for part in (cause, "t10k-labels-idx1-ubyte.gz", str(mirror.with_name("cache")), "data.root")
     )
+
+
+@pytest.mark.parametrize("classes", [10, 100])
+def test_cifar_is_the_same_downloaded_unpacked_or_as_pictures(mirror, monkeypatch, classes):
+    edition, names, source = cifar.EDITIONS[classes], ["apple", "bear", "cloud", "duck"], np.random.default_rng(0)
+    (unpacked := Path("unpacked/cifar-bin")).mkdir(parents=True)
+    (unpacked / edition.class_names).write_text("\n".join(names) + "\n\n")
+    for name in [*edition.train, edition.test]:
+        # The official layout: label bytes, of which the last is the fine one, then the red, green and blue planes.
+        planes = source.integers(256, size=(4, 3, 32, 32), dtype=np.uint8)
+        records = [bytes([19] * (edition.label_bytes - 1) + [label]) + planes[label].tobytes() for label in range(4)]
+        (unpacked / name).write_bytes(b"".join(records))
+        for label, picture in zip(names, planes, strict=True):
+            (folder := Path("pictures", "test" if name == edition.test else "train", label)).mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.merge("RGB", list(map(Image.fromarray, picture))).save(folder / f"{name}.png")
+    with tarfile.open(archive := mirror / f"cifar-{classes}-binary.tar.gz", "w:gz") as files:
+        files.add(unpacked, unpacked.name)
+    assert "checksum did not match" in refusal("train", f"data=cifar{classes}")
+    checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
+    monkeypatch.setitem(cifar.EDITIONS, classes, edition._replace(checksum=checksum))
+
+    downloaded = cifar.cifar(None, classes, None, 0)
+    assert downloaded.schema.classes == names
+    for root in ("unpacked", "unpacked/cifar-bin", "pictures"):
+        other = cifar.cifar(downloaded.schema, classes, root, 0)
+        torch.testing.assert_close(*(each.inputs[each.labels.argsort(stable=True)] for each in (other, downloaded)))
+    assert train("experiment=split_cifar100", f"data=cifar{classes}", "tasks=2", "epochs=1")["classes"] == names
+
+    (unpacked / edition.test).write_bytes(b"cut short")
+    assert "damaged" in refusal("train", f"data=cifar{classes}", "data.root=unpacked")
+    assert "must hold cifar-" in refusal("train", f"data=cifar{classes}", "data.root=pictures/train")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import METHODS, assert_same_state, fit, settings, stack_of
+from support import METHODS, assert_same_state, fit, flat, settings, stack_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -45,12 +45,10 @@ def test_a_member_of_a_stack_is_what_it_would_be_alone(digits, method):
     halved = [f"{key}={config[key] / 2}" for key in ("lr", "lambda") if key in config]
     jobs = [[*job, "seed=1"], [*job, "seed=1", *halved], [*job, "seed=2"]]
     alone = [fit(*each) for each in jobs]
-    assert not torch.equal(alone[0].state_dict["network.theta"], alone[2].state_dict["network.theta"])
+    assert not torch.equal(flat(alone[0].state_dict), flat(alone[2].state_dict))
     for size in (2, 3):  # one seed, and then mixed seeds
         for stacked, single in zip(stack_of(*jobs[:size]).run(), alone, strict=False):
-            torch.testing.assert_close(
-                *(each.state_dict["network.theta"] for each in (stacked, single)), atol=2e-3, rtol=1e-3
-            )
+            torch.testing.assert_close(*(flat(each.state_dict) for each in (stacked, single)), atol=2e-3, rtol=1e-3)
             assert stacked.record.scores["nll"] == pytest.approx(single.record.scores["nll"], rel=0.02)
 
 
@@ -72,7 +70,7 @@ def test_resuming_after_any_minibatch_ends_bit_for_bit(digits, method):
     saved = []
     unbroken = fit(*job, save=lambda _, checkpoint: saved.append(copy.deepcopy(checkpoint)))
     assert len(saved) == unbroken.minibatches - 1
-    stack, dataset = (first := stack_of(job)).stack, first.stream.curriculum.dataset
+    stack, dataset = (first := stack_of(job)).stack, first.stream.scenario.dataset
     for checkpoint in saved:
         (resumed,) = fit_module.Fit(stack, dataset, resumed=[checkpoint]).run()
         assert_same_state(resumed, unbroken)
@@ -109,11 +107,25 @@ def test_a_later_file_can_bring_a_new_class(wine, method):
         ],
         origin=first,
     )
-    stored = first.state_dict["network.theta"]
+    stored = flat(first.state_dict)
     assert torch.equal(run.learner.network.theta[0, :, : stored.shape[1]], stored)
     (second,) = run.run()
     assert second.schema.classes == ["barolo", "grignolino", "barbera"]
     assert "barbera" in priorloop.Model(second).predict(wine).prediction
+
+
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"plain", "bbb"}))
+def test_every_method_that_remembers_forgets_less_than_plain(digits, method):
+    def outcome(*job):
+        matrix = np.array(fit(digits, "tasks=3", "batch_size=20", *job).record.accuracy[1:])
+        return matrix[-1, :-1].mean(), (matrix.diagonal() - matrix[-1])[:-1].mean()
+
+    # Two methods' rates suit only far more data than 600 images.
+    rates = {"recursion": ["lr=0.3"], "mesu": ["sigma_lr=10"]}
+    kept, lost = outcome(f"method={method}", *rates.get(method, ()))
+    plain_kept, plain_lost = outcome("method=plain")
+    assert lost < plain_lost - 0.05
+    assert kept > plain_kept
 
 
 class Tape(TorchDispatchMode):

@@ -5,19 +5,21 @@ from support import assert_same_state, fit, number, part_of, random_batch, refer
 
 from priorloop.methods import KroneckerPrior, LimitedDescent, OnlineKroneckerPrior
 from priorloop.methods.curvature import add_kronecker_factors
-from priorloop.networks import KroneckerNetwork
+from priorloop.models import MLP
+from priorloop.posteriors import KroneckerPosterior
 from priorloop.randomness import Randomness
 
 
 def network_of(hidden, classes=3):
-    return KroneckerNetwork(2.0, shape=[4], classes=classes, randomness=Randomness([0]), hidden=hidden, init_scale=3)
+    return KroneckerPosterior(MLP([4], classes, hidden, init_scale=3), Randomness([0]), 2.0)
 
 
 def dense_precisions(network):
-    return [
-        torch.kron(g[0], factors.inputs[0])
-        for g, factors in zip(network.output_factors(), network.factors, strict=True)
-    ]
+    return [torch.kron(network.output_factor(index)[0], each.inputs[0]) for index, each in enumerate(network.factors)]
+
+
+def direction_of(prior, network, gradient):
+    return prior.scale(prior.regularise(gradient.clone(), number(0), step_on(network, random_batch(4, 3, 1))), network)
 
 
 def test_for_one_example_the_factors_give_the_exact_fisher():
@@ -39,7 +41,7 @@ def test_direction_matches_dense_matrices(hidden, task_size):
     offset, gradient = 0.1 * randomness.normal(2, *network.theta.shape[1:])[0, :, None]
     network.move(offset)
     prior.prepare(network, task_size)
-    ours = prior.regularise(gradient.clone(), number(0), step_on(network, random_batch(4, 3, 1)))
+    ours = direction_of(prior, network, gradient)
 
     layers = zip(
         *(network.layers(each[:, 0]) for each in (ours, gradient, offset)),
@@ -59,6 +61,20 @@ def test_direction_matches_dense_matrices(hidden, task_size):
         torch.testing.assert_close(direction.flatten(), expected, atol=2e-4, rtol=1e-3)
 
 
+def test_the_running_pull_stays_the_penaltys_gradient():
+    network, randomness = network_of([150]), Randomness([0]).seek()
+    prior = KroneckerPrior(network, number(3), number(2), number(0), lr=number(0.1))
+    prior.absorb(network, [random_batch(4, 3, 40)], randomness)
+    prior.prepare(network, 20)
+    for _ in range(300):
+        network.move(prior.scale(0.01 * randomness.normal(*network.theta.shape[1:]), network))
+    layers = zip(
+        network.layers(prior.pull), network.layers(network.mean - prior.anchor), dense_precisions(network), strict=True
+    )
+    for pull, offset, precision in layers:
+        torch.testing.assert_close(pull.flatten(), 3 / 20 * precision @ offset.flatten(), atol=1e-4, rtol=1e-3)
+
+
 def test_recursion_over_a_10_90_split_is_the_exact_linear_gaussian_posterior():
     """With unit noise, G is I. The second task is fitted by descending on the prior's own direction."""
     network, data, randomness = network_of([], classes=2), random_batch(4, 2, 200), Randomness([0]).seek()
@@ -71,7 +87,8 @@ def test_recursion_over_a_10_90_split_is_the_exact_linear_gaussian_posterior():
     prior.prepare(network, 180)
     for _ in range(200):
         gradient = (network.mean.view(2, 5) @ x[:, 20:] - y[:, 20:]) @ x[:, 20:].T / 180
-        network.move(-0.3 * prior.regularise(gradient.view(1, 1, -1), number(0.3), step_on(network, data)))
+        pulled = prior.regularise(gradient.view(1, 1, -1), number(0.3), step_on(network, data))
+        network.move(prior.scale(-0.3 * pulled, network))
     prior.absorb(network, [part_of(data, slice(20, None))], randomness)
 
     torch.testing.assert_close(network.mean.view(2, 5), torch.linalg.solve(x @ x.T, x @ y.T).T, atol=1e-4, rtol=0)

@@ -17,7 +17,7 @@ from priorloop.experiment.folder import Job
 from priorloop.methods import Learner
 from priorloop.settings.arguments import prepare
 from priorloop.sweep import slurm
-from priorloop.sweep.planning import Survey, plan
+from priorloop.sweep.planning import Inspection, plan
 from priorloop.sweep.scheduler import Scheduler
 
 
@@ -111,7 +111,7 @@ def test_workers_and_stacks_stay_within_the_limit_on_open_files(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 200)
     monkeypatch.setattr(machine, "free_memory", lambda: 10**12)
     assert Scheduler().most_workers == 4
-    stacks, _ = plan([(Job(settings(), Path(), {}), Survey(True, 1000, None, False))] * 100, 1, None)
+    stacks, _ = plan([(Job(settings(), Path(), {}), Inspection("same", True, 1000))] * 100, 1, None)
     assert [len(stack) for stack in stacks] == [25] * 4
 
 

@@ -1,12 +1,13 @@
 import pytest
 import torch
 from scipy import stats
-from support import random_batch, reference_logits, rows_of
+from support import nll_and_gradient, random_batch, reference_logits, rows_of
 from torch.nn.functional import cross_entropy, linear, softplus
 
-from priorloop.networks import GaussianNetwork, Network
-from priorloop.networks.algebra import inverse, product
-from priorloop.networks.likelihood import fisher_probe, negative_log_likelihood
+from priorloop.algebra import inverse, product
+from priorloop.methods.curvature import fisher_probe
+from priorloop.models import MLP
+from priorloop.posteriors import GaussianPosterior, Posterior
 from priorloop.randomness import Randomness
 
 ACTIVATIONS = {"sigmoid": torch.sigmoid, "relu": torch.relu, "tanh": torch.tanh}
@@ -14,16 +15,7 @@ SHAPES = pytest.mark.parametrize("hidden", [[], [7], [6, 5, 4]])
 
 
 def gaussian(hidden, activation="sigmoid", samples=3):
-    network = GaussianNetwork(
-        samples,
-        0.3,
-        shape=[5],
-        classes=3,
-        randomness=Randomness([0]),
-        hidden=hidden,
-        activation=activation,
-        init_scale=3,
-    )
+    network = GaussianPosterior(MLP([5], 3, hidden, activation, init_scale=3), Randomness([0]), samples, 0.3)
     network.move(0.5 * Randomness([1]).seek().normal(*network.theta.shape[1:]))
     return network
 
@@ -31,14 +23,14 @@ def gaussian(hidden, activation="sigmoid", samples=3):
 @SHAPES
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_point_gradient_matches_autograd(hidden, activation):
-    network, batch = Network([5], 3, Randomness([0]), hidden, activation, init_scale=3), random_batch(5, 3, 9)
+    network, batch = Posterior(MLP([5], 3, hidden, activation, init_scale=3), Randomness([0])), random_batch(5, 3, 9)
     trace = network.forward(batch.inputs)
-    loss, at_logits = negative_log_likelihood(trace.logits, batch)
+    loss, gradient = nll_and_gradient(network, trace, batch)
 
     weights, (inputs, labels) = network.mean[0].clone().requires_grad_(), rows_of(batch)
     expected = cross_entropy(reference_logits(network, weights, inputs, ACTIVATIONS[activation]), labels)
     torch.testing.assert_close(loss[0], expected)
-    torch.testing.assert_close(network.gradient(trace, at_logits)[0, 0], torch.autograd.grad(expected, weights)[0])
+    torch.testing.assert_close(gradient[0, 0], torch.autograd.grad(expected, weights)[0])
 
 
 @SHAPES
@@ -47,17 +39,19 @@ def test_point_gradient_matches_autograd(hidden, activation):
 def test_gaussian_gradient_matches_autograd(hidden, activation, samples):
     network, batch = gaussian(hidden, activation, samples), random_batch(5, 3, 9)
     trace = network.training_pass(batch.inputs, Randomness([0]).seek())
-    loss, at_logits = negative_log_likelihood(trace.logits, batch)
+    loss, gradient = nll_and_gradient(network, trace, batch)
 
     theta, (values, labels) = network.theta.detach().clone().requires_grad_(), rows_of(batch)
-    layers = zip(network.layers(theta[:, 0]), network.layers(softplus(theta[:, 1]) ** 2), trace.noise, strict=True)
-    for index, ((mean,), (variance,), (noise, _)) in enumerate(layers):
+    layers = zip(
+        network.layers(theta[:, 0]), network.layers(softplus(theta[:, 1]) ** 2), trace.noise.units, strict=True
+    )
+    for index, ((mean,), (variance,), noise) in enumerate(layers):
         values = ACTIVATIONS[activation](values) if index else values
         spread = linear(values**2, variance[:, :-1], variance[:, -1]).sqrt()
         values = linear(values, mean[:, :-1], mean[:, -1]) + spread * noise[0].permute(1, 2, 0)
     expected = cross_entropy(values.flatten(0, 1), labels.repeat(samples))
     torch.testing.assert_close(loss[0], expected)
-    torch.testing.assert_close(network.gradient(trace, at_logits), torch.autograd.grad(expected, theta)[0])
+    torch.testing.assert_close(gradient, torch.autograd.grad(expected, theta)[0])
 
 
 def test_sampled_preactivations_are_distributed_as_literal_weight_samples():
@@ -78,7 +72,7 @@ def test_sampled_preactivations_are_distributed_as_literal_weight_samples():
 def test_noise_is_standard_normal_and_dropout_is_unbiased():
     randomness = Randomness([3]).seek()
     assert stats.kstest(randomness.normal(100_001)[0], "norm").pvalue > 0.001
-    network = Network([4], 2, randomness, [], dropout=0.1)
+    network = Posterior(MLP([4], 2, [], dropout=0.1), randomness)
     dropped = network.training_pass(torch.ones(1, 5, 200_000), randomness).inputs[0][0]
     assert (dropped[-1] == 1).all()
     assert dropped[:-1].mean() == pytest.approx(1, abs=1e-3)
@@ -93,7 +87,7 @@ def test_training_noise_is_normal_and_uncorrelated_along_both_axes(columns):
         assert stats.kstest(noise[:, column], "norm").pvalue > 0.001
     for values in (noise, noise.square()):
         assert (torch.corrcoef(values[:, :40].T) - torch.eye(min(40, columns))).abs().max() < 0.04
-        assert torch.corrcoef(values.view(2, -1))[0, 1].abs() < 0.03
+        assert torch.corrcoef(values.reshape(2, -1))[0, 1].abs() < 0.03
 
 
 def test_sigma_is_softplus_over_its_whole_range():
@@ -106,7 +100,7 @@ def test_sigma_is_softplus_over_its_whole_range():
 
 
 def test_truncated_normal_start():
-    weights = Network([200], 100, Randomness([0]), [], init_sd=0.02).mean[0]
+    weights = Posterior(MLP([200], 100, [], init_sd=0.02), Randomness([0])).mean[0]
     assert stats.kstest(weights, stats.truncnorm(-2, 2, scale=0.02).cdf).pvalue > 0.001
 
 

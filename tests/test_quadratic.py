@@ -1,15 +1,16 @@
 import pytest
 import torch
-from support import fit, number, part_of, random_batch, reference_logits, rows_of, step_on
+from support import fit, flat, number, part_of, random_batch, reference_logits, rows_of, step_on
 
 from priorloop.methods import Adam, ElasticPrior, Momentum, OnlineElasticPrior, SynapticPrior, WeightDecay
 from priorloop.methods.curvature import diagonal_fisher
-from priorloop.networks import Network
+from priorloop.models import MLP
+from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
 
 
 def network_of(classes=3):
-    return Network([4], classes, Randomness([0]), [5], init_scale=4)
+    return Posterior(MLP([4], classes, [5], init_scale=4), Randomness([0]))
 
 
 def fisher_by_loop(network, batch):
@@ -74,7 +75,7 @@ def test_synaptic_importance_is_the_path_integral():
 @pytest.mark.parametrize("method", ["ewc", "ewc retention=0.9", "si"])
 def test_strength_zero_is_plain(digits, method):
     plain, penalised = fit(digits, "method=plain"), fit(digits, *f"method={method}".split(), "lambda=0")
-    assert torch.equal(plain.state_dict["network.theta"], penalised.state_dict["network.theta"])
+    assert torch.equal(flat(plain.state_dict), flat(penalised.state_dict))
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_each_epoch_holds_every_example_once_in_a_new_order(digits):
 
 def test_a_seed_gives_every_method_the_same_permutations(digits):
     plain, other_method, other_seed = stream_of(digits), stream_of(digits, "method=kron"), stream_of(digits, "seed=1")
-    original = plain.curriculum.dataset.inputs[600:]
+    original = plain.scenario.dataset.inputs[600:]
     assert torch.equal(first_test_images(plain, 0), original)
     assert torch.equal(first_test_images(plain, 2), first_test_images(other_method, 2))
     for different in (original, first_test_images(plain, 1), first_test_images(other_seed, 2)):
@@ -71,9 +71,33 @@ def test_split_scenarios(digits, scenario, labels, competing):
     assert open_classes.nonzero().flatten().tolist() == competing
 
 
+def test_a_split_divides_all_classes_among_its_tasks(digits):
+    stream = stream_of(digits, "scenario=split_task", "tasks=3")
+    classes = [stream.scenario.dataset.labels[task.split.train].unique().tolist() for task in stream.tasks]
+    assert classes == stream.scenario.heads == [[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]]
+
+
+def test_flips_and_crops_are_whole_shifts_of_each_image_or_its_mirror(digits):
+    plain, changed = (minibatches(stream_of(digits, *more), 0)[0] for more in ([], ["flip=true", "crop=1"]))
+    assert torch.equal(plain.targets, changed.targets)
+    assert (changed.inputs[0, -1] == 1).all()
+    found = set()
+    for before, after in zip(
+        *(each.inputs[0, :-1].T.reshape(-1, 8, 8).numpy() for each in (plain, changed)), strict=True
+    ):
+        options = {
+            (down, across, step): np.pad(before, 1)[down : down + 8, across : across + 8][:, ::step]
+            for down in range(3)
+            for across in range(3)
+            for step in (1, -1)
+        }
+        found.add(next(key for key, image in options.items() if np.array_equal(image, after)))
+    assert len(found) > 14
+
+
 def test_validation_rows_are_stratified_and_never_trained_on(digits):
     stream = stream_of(digits, "data.validation=0.2")
-    split, labels = stream.tasks[0].split, stream.curriculum.dataset.labels
+    split, labels = stream.tasks[0].split, stream.scenario.dataset.labels
     assert sorted(torch.cat(split).tolist()) == list(range(900))
     assert (labels[split.validation].bincount() - 0.2 * labels[:600].bincount()).abs().max() <= 0.5
 

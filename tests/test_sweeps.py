@@ -10,9 +10,10 @@ import pytest
 import yaml
 from support import PRIORLOOP, QUIET, assert_same_state, fit, refusal, results, settings, spawn
 
+from priorloop.experiment.build import stack_key
 from priorloop.experiment.folder import Job
 from priorloop.storage.checkpoint import load
-from priorloop.sweep.planning import Survey, plan
+from priorloop.sweep.planning import Inspection, plan
 
 SWEEP = ["train", "-m", "hydra.sweep.dir=sweep"]
 
@@ -146,8 +147,11 @@ def test_stacks_hold_jobs_that_differ_only_in_numbers_and_fit_in_memory():
     ]
 
     def planned(on_gpu, fitting, resumed=()):
-        surveys = [Survey(on_gpu, fitting, 7 if index in resumed else None, False) for index in range(8)]
-        stacks, trainers = plan(list(zip(jobs, surveys, strict=True)), workers=2, stack_size=None)
+        inspections = [
+            Inspection(stack_key(job.settings), on_gpu, fitting, 7 if index in resumed else None)
+            for index, job in enumerate(jobs)
+        ]
+        stacks, trainers = plan(list(zip(jobs, inspections, strict=True)), workers=2, stack_size=None)
         return [" ".join(job.folder.name for job in stack) for stack in stacks], trainers
 
     assert planned(True, 100) == (["50 50 51 51", "60 60 61 61"], 1)

@@ -1,12 +1,12 @@
 import pytest
 import torch
-from support import fit, number, random_batch, stack_of, step_on
+from support import fit, flat, nll_and_gradient, number, random_batch, stack_of, step_on
 from torch.distributions import Categorical, MixtureSameFamily, Normal, kl_divergence
 from torch.nn.functional import softplus
 
 from priorloop.methods import GaussianPrior, Learner, Metaplasticity, MixturePrior, Prior, ScaledDescent
-from priorloop.networks import GaussianNetwork
-from priorloop.networks.likelihood import negative_log_likelihood
+from priorloop.models import MLP
+from priorloop.posteriors import GaussianPosterior
 from priorloop.randomness import Randomness
 
 NO_RATE = torch.zeros(())
@@ -15,7 +15,7 @@ NO_RATE = torch.zeros(())
 def drifted(kind=GaussianPrior, seed=0, recursion="task"):
     """A network that has moved away from the prior that absorbed it."""
     randomness = Randomness([seed])
-    network = GaussianNetwork(2, 0.3, shape=[4], classes=3, randomness=randomness, hidden=[5])
+    network = GaussianPosterior(MLP([4], 3, [5]), randomness, 2, 0.3)
     prior = kind(network, number(1), number(2.5), recursion)
     for absorb in (True, False):
         network.move(0.4 * randomness.normal(*network.theta.shape[1:]))
@@ -26,7 +26,7 @@ def drifted(kind=GaussianPrior, seed=0, recursion="task"):
 
 def likelihood_gradient(network, batch):
     trace = network.training_pass(batch.inputs, Randomness([0]).seek())
-    return network.gradient(trace, negative_log_likelihood(trace.logits, batch)[1])
+    return nll_and_gradient(network, trace, batch)[1]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -73,10 +73,10 @@ def test_gradscale_update_by_hand(floor):
     at_mean, at_rho = (likelihood_gradient(network, batch) + torch.autograd.grad(2.5 * kl / 1000, theta)[0])[0]
     mean, rho = theta[0].detach()
 
-    update = ScaledDescent(network, number(2), number(3), number(0), number(floor))
+    update = ScaledDescent(network, number(2), number(1.5), number(0), number(floor))
     Learner(network, prior, update, Randomness([0]).seek()).step(batch)
     torch.testing.assert_close(network.theta[0, 0], mean - 2 * (floor + softplus(rho)) * at_mean)
-    torch.testing.assert_close(network.theta[0, 1], rho - 3 * at_rho)
+    torch.testing.assert_close(network.theta[0, 1], rho - 1.5 * at_rho)
 
 
 def test_a_stiff_prior_is_approached_without_overshoot():
@@ -128,12 +128,12 @@ def test_prior_is_fixed_and_then_equals_the_posterior(digits, recursion, period)
 
 def test_without_the_callback_the_prior_never_changes(digits):
     state = fit(digits, "recursion=none", "epochs=1").state_dict
-    assert (state["prior.mean"] == 0).all()
-    assert (state["prior.variance"] == 1).all()
+    assert (flat(state, "prior.mean") == 0).all()
+    assert (flat(state, "prior.variance") == 1).all()
 
 
 def test_warm_start_trains_an_ordinary_network(digits):
     shared = [digits, "scenario=single", "epochs=1", "batch_size=300", "lr=1", "anneal=0"]
     warm = fit(*shared, "method=recursion", "steps=1", "sigma0=0.3").state_dict
-    torch.testing.assert_close(warm["network.theta"][0], fit(*shared, "method=plain").state_dict["network.theta"][0])
-    torch.testing.assert_close(warm["prior.variance"], torch.full_like(warm["prior.variance"], 0.09))
+    torch.testing.assert_close(flat(warm)[0], flat(fit(*shared, "method=plain").state_dict)[0])
+    torch.testing.assert_close(flat(warm, "prior.variance"), torch.full_like(flat(warm, "prior.variance"), 0.09))

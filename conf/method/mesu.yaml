@@ -7,10 +7,11 @@ lr: 1
 sigma_lr: 1
 prior_sigma: 1
 memory: 300000
-sigma0: 2
+sigma0: ${recipe.default_sigma0.${recipe.family}}
 init_scale: 4
 
 recipe:
+  default_sigma0: {mlp: 2, module: 0.5}
   network:
     kind: gaussian
     hidden: ${hidden}

@@ -8,12 +8,12 @@ defaults:
 method: recursion
 steps: 20
 warm_start: 2
-sigma0: 0.3
 lr: ${recipe.default_lr.${activation}}
 rho_lr: 1
 recursion: minibatch
 
 recipe:
+  default_sigma0: {mlp: 0.3, module: 0.02}
   default_lr: {sigmoid: 2, relu: 0.2, tanh: 0.2}
   update:
     _target_: priorloop.methods.VariationalDescent

@@ -7,6 +7,7 @@ defaults:
 method: vcl
 epochs: 15
 lr: 0.005
+sigma0: 0.05  # Adam moves ρ too slowly for a smaller start
 recursion: task
 
 recipe:

@@ -1,7 +1,7 @@
 # @package _global_
 # Gaussian weights under NLL + kl_weight·KL/n.
 samples: 10
-sigma0: 0.05
+sigma0: ${recipe.default_sigma0.${recipe.family}}
 init_sd: null
 prior: gaussian
 prior_sigma: 1
@@ -11,6 +11,8 @@ warm_start: 0
 anneal: 0
 
 recipe:
+  # A module's weights are smaller, and may be pretrained.
+  default_sigma0: {mlp: 0.05, module: 0.005}
   network:
     kind: gaussian
     hidden: ${hidden}

@@ -7,13 +7,16 @@ from priorloop.errors import PriorloopError
 
 if TYPE_CHECKING:
     from priorloop.api import Model, Predictions, load, train
+    from priorloop.training.own_loop import PriorRecursion
+    from priorloop.training.recursion import PriorRecursionCallback
 
-__version__ = "0.1.0"
-__all__ = ["Model", "Predictions", "PriorloopError", "load", "train"]
+__version__ = "0.2.0"
+__all__ = ["Model", "Predictions", "PriorRecursion", "PriorRecursionCallback", "PriorloopError", "load", "train"]
+_HOMES = {"PriorRecursion": "training.own_loop", "PriorRecursionCallback": "training.recursion"}
 
 
 def __getattr__(name: str) -> Any:
     """Import the API, and so torch, on first use. The command line starts quickly without it."""
     if name not in __all__:
         raise AttributeError(f"module 'priorloop' has no attribute {name!r}")
-    return getattr(importlib.import_module("priorloop.api"), name)
+    return getattr(importlib.import_module(f"priorloop.{_HOMES.get(name, 'api')}"), name)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+SHUT_OUT = -1e4
+"""A logit so low that its class has probability 0. Unlike −∞, it can be multiplied by 0."""
 PASS_ROWS = 500
 """The examples in each batch of a pass that evaluates, predicts or measures curvature."""
 
@@ -12,7 +14,7 @@ class Batch(NamedTuple):
     """Examples lie along the last axis. A leading axis of length 1 is shared by all members."""
 
     inputs: Tensor
-    """(members, features + 1, examples). The last feature is the bias's constant 1."""
+    """(members, features + 1, examples), where the last feature is the bias's 1, or whatever a user's module reads."""
     targets: Tensor
     """(members, classes, examples), one-hot."""
     mask: Tensor | None
@@ -21,10 +23,12 @@ class Batch(NamedTuple):
     """The number of training examples in this task."""
     remaining: Tensor
     """The share of this task's minibatches that is left, this one included."""
+    weight: float = 1
+    """In a pass over a sample of a task, how many of its examples each one stands for."""
 
     @property
     def size(self) -> int:
-        return self.inputs.shape[-1]
+        return self.targets.shape[-1]
 
     def masked(self, logits: Tensor) -> Tensor:
         """Apply the mask to (members, classes, samples, examples) logits."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from priorloop.batch import PASS_ROWS
 from priorloop.data.readers import Chunk, read_file
@@ -44,25 +44,27 @@ class Predictions:
 class Predictor:
     """A checkpoint's posterior predictive, on the CPU. `task` picks a head, for a model that has several."""
 
-    def __init__(self, checkpoint: Checkpoint, task: int | None = None) -> None:
+    def __init__(self, checkpoint: Checkpoint, task: int | None = None, module: nn.Module | None = None) -> None:
         self.schema = checkpoint.schema
         self._outputs = _head(checkpoint, task)
         self.classes = [self.schema.classes[output] for output in self._outputs]
         randomness = Randomness([checkpoint.config["seed"]])
-        network = checkpoint.build_network()
-        self._work = PASS_ROWS * network.multiplications()
+        network = checkpoint.build_network(module)
+        self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
+        self._work = self._rows * network.multiplications()
         with threads_for(self._work):
             self._sampler = network.sampler(randomness.seek("predict"))
 
     def __call__(self, source: object, chunks: Iterable[Chunk]) -> Predictions:
+        return self.of_encoded(self.schema.encode(source, chunk) for chunk in chunks)
+
+    def of_encoded(self, blocks: Iterable[Tensor]) -> Predictions:
         with threads_for(self._work):
-            pieces = [
-                self._measure(rows) for chunk in chunks for rows in self.schema.encode(source, chunk).split(PASS_ROWS)
-            ]
+            pieces = [self._measure(rows) for block in blocks for rows in block.split(self._rows)]
         return Predictions(self.classes, *(torch.cat(each).numpy() for each in zip(*pieces, strict=True)))
 
     def _measure(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        samples = self._sampler(inputs.T[None])[0, self._outputs].softmax(0)
+        samples = self._sampler(inputs.movedim(0, -1)[None])[0, self._outputs].softmax(0)
         probabilities = samples.mean(1)
         entropy = torch.special.entr(probabilities).sum(0)
         return probabilities.T, entropy, (entropy - torch.special.entr(samples).sum(0).mean(0)).clamp(min=0)

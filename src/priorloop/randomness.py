@@ -1,9 +1,10 @@
 """Random draws that depend only on a member's seed and on what they are for."""
 
+import contextlib
 import functools
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -24,13 +25,14 @@ class Randomness:
         self.seeds = seeds
         self.members = len(seeds)
         self._key: tuple[str | int, ...] = ()
+        self._spawned = 0
         self.device = device
         self.generators = {seed: torch.Generator(device) for seed in seeds}
         distinct = list(self.generators)
         self._owners = torch.tensor([distinct.index(seed) for seed in seeds], device=device)
 
     def seek(self, *key: str | int) -> "Randomness":
-        self._key = key
+        self._key, self._spawned = key, 0
         for seed, generator in self.generators.items():
             generator.manual_seed(zlib.crc32(repr((seed, *key)).encode()))
         return self
@@ -38,6 +40,26 @@ class Randomness:
     def fork(self, name: str) -> "Randomness":
         """A separate stream, whose draws leave this one where it is."""
         return Randomness(self.seeds, self.device).seek(*self._key, name)
+
+    def spawn(self) -> "Randomness":
+        """A fork that differs at each call."""
+        self._spawned += 1
+        return self.fork(f"spawn {self._spawned}")
+
+    @contextlib.contextmanager
+    def globally(self) -> Iterator[None]:
+        """Seed torch's global generators, which dropout and users' code draw from, and put them back afterwards."""
+        seed = self.spawn().generators[self.seeds[0]].initial_seed()
+        generators = [torch.default_generator]
+        generators += [torch.cuda.default_generators[self.device.index]] if self.device.type == "cuda" else []
+        states = [generator.get_state() for generator in generators]
+        try:
+            for generator in generators:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
 
     def draw(self, sample: Callable[[torch.Generator], Tensor]) -> Tensor:
         draws = [sample(generator) for generator in self.generators.values()]

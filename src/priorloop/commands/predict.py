@@ -4,22 +4,25 @@ import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from priorloop.errors import PriorloopError
 
 log = logging.getLogger(__name__)
 
-USAGE = "priorloop predict checkpoint=FILE input=FILE output=FILE.csv [task=N]"
+USAGE = "priorloop predict checkpoint=FILE input=FILE output=FILE.csv [task=N] [model=FILE.yaml] [model.KEY=VALUE...]"
 PATH_KEYS = ("checkpoint", "input", "output")
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         usage=USAGE,
-        description="Predict a table, an array, an image or a folder of images. task= picks a split_task model's head.",
+        description="Predict a table, an array, an image or a folder of images. task= picks a split_task model's head. "
+        "model= or model._target_= names your own module, which a checkpoint never does.",
     )
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     values = {key: value for key, _, value in (each.partition("=") for each in parser.parse_args(arguments).settings)}
+    of_model = {key: values.pop(key) for key in list(values) if key.partition(".")[0] == "model"}
     for key in values.keys() - {*PATH_KEYS, "task"}:
         raise PriorloopError(f"there is no key {key}. Use: {USAGE}")
     for key in PATH_KEYS:
@@ -38,8 +41,21 @@ def main(arguments: Sequence[str]) -> None:
     from priorloop.prediction import Predictor
     from priorloop.storage.checkpoint import load_finished
 
-    predictor = Predictor(load_finished(checkpoint), int(values["task"]) if "task" in values else None)
+    stored, module = load_finished(checkpoint), None
+    if of_model:
+        from priorloop.experiment.build import own_module
+
+        module = own_module(_model_config(of_model), stored.schema, stored.config["seed"])
+    predictor = Predictor(stored, int(values["task"]) if "task" in values else None, module)
     log.info(f"Wrote {predictor.write_csv(source, output):,} predictions to {output}")
+
+
+def _model_config(typed: dict[str, str]) -> Any:
+    from omegaconf import OmegaConf
+
+    from_file: Any = OmegaConf.load(Path(typed["model"]).expanduser()) if "model" in typed else {}
+    keys = [f"{key.removeprefix('model.')}={value}" for key, value in typed.items() if key != "model"]
+    return OmegaConf.to_container(OmegaConf.merge(from_file, OmegaConf.from_dotlist(keys)), resolve=True)
 
 
 def _holds_predictions(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -27,10 +27,17 @@ class Split(NamedTuple):
     test: Tensor
 
 
+class Inputs(Protocol):
+    """A tensor, or what fetches rows as one does."""
+
+    def index_select(self, axis: int, rows: Tensor, /) -> Tensor: ...
+    def to(self, device: torch.device, /) -> "Inputs": ...
+
+
 @dataclass(frozen=True)
 class Dataset:
-    inputs: Tensor
-    """(examples, width + 1), scaled, with the bias's 1 last."""
+    inputs: Inputs
+    """(examples, width + 1), scaled, with the bias's 1 last to spare the MLP a copy. Or raw, for a user's module."""
     labels: Tensor
     splits: list[Split]
     """One for each training file."""

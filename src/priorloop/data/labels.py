@@ -30,6 +30,13 @@ class Classes:
         self.names = list(known)
         self._key = str if exact else _loosely
 
+    def reserve_numbers(self, labels: Sequence[str]) -> None:
+        """While all classes are 0, 1, 2..., make each its own number, whichever come first."""
+        distinct = set(labels)
+        numbered = self.names == list(map(str, range(len(self.names))))
+        if numbered and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", label) for label in distinct):
+            self.names += map(str, range(len(self.names), max(map(int, distinct)) + 1))
+
     def learn(self, source: object, labels: Sequence[str]) -> NDArray[np.int64]:
         """Number a training file's labels, adding its new classes."""
         spellings: dict[str, str] = {}

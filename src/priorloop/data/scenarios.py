@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from priorloop.data.dataset import Dataset, Split
+from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
 
@@ -21,63 +22,71 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Curriculum:
+class Scenario:
     dataset: Dataset
     tasks: list[Task]
     heads: list[list[int]] | None = None
     """Groups of classes that compete only among themselves."""
 
 
-def instalments(dataset: Dataset, randomness: Randomness) -> Curriculum:
+def instalments(dataset: Dataset, randomness: Randomness) -> Scenario:
     """A task for each training file."""
-    return Curriculum(dataset, [Task(split) for split in dataset.splits])
+    return Scenario(dataset, [Task(split) for split in dataset.splits])
 
 
-def single(dataset: Dataset, randomness: Randomness) -> Curriculum:
-    return Curriculum(dataset, [Task(_only_split(dataset))])
+def single(dataset: Dataset, randomness: Randomness) -> Scenario:
+    return Scenario(dataset, [Task(_only_split(dataset))])
 
 
-def permuted(dataset: Dataset, randomness: Randomness, tasks: int) -> Curriculum:
+def permuted(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenario:
     """The data as it is, and then under fixed permutations of its features."""
     split, width = _only_split(dataset), dataset.schema.width
     orders = [randomness.seek("permutation", task).permutation(width) for task in range(1, tasks)]
-    with_bias = [torch.nn.functional.pad(order, (0, 1), value=width).to(dataset.inputs.device) for order in orders]
-    return Curriculum(dataset, [Task(split), *(Task(split, partial(_permute, order)) for order in with_bias)])
+    with_bias = [torch.nn.functional.pad(order, (0, 1), value=width).to(dataset.labels.device) for order in orders]
+    return Scenario(dataset, [Task(split), *(Task(split, partial(_permute, order)) for order in with_bias)])
 
 
-def rotated(dataset: Dataset, randomness: Randomness, tasks: int, angle: float) -> Curriculum:
+def rotated(dataset: Dataset, randomness: Randomness, tasks: int, angle: float) -> Scenario:
     """Task t turns the images anticlockwise by t·angle degrees, with bilinear sampling."""
     if not dataset.schema.is_image:
         raise PriorloopError("scenario=rotated needs images.")
-    split, device = _only_split(dataset), dataset.inputs.device
-    turns = [_rotation(dataset.schema.shape, task * angle) for task in range(1, tasks)]
-    views = [partial(_resample, sources.to(device), weights.to(device)) for sources, weights in turns]
-    return Curriculum(dataset, [Task(split), *(Task(split, view) for view in views)])
+    split = _only_split(dataset)
+    views = [partial(_rotate, dataset.schema, task * angle) for task in range(1, tasks)]
+    return Scenario(dataset, [Task(split), *(Task(split, view) for view in views)])
 
 
-def split_class(dataset: Dataset, randomness: Randomness, tasks: int) -> Curriculum:
-    """Each task brings two classes, and all compete in one head."""
-    classes = len(dataset.schema.classes)
-    if 2 * tasks > classes:
-        raise PriorloopError(f"tasks={tasks}: {classes} classes make at most {classes // 2} tasks of two.")
-    whole = _only_split(dataset)
-    splits = [Split(*(rows[dataset.labels[rows] // 2 == task] for rows in whole)) for task in range(tasks)]
+def split_class(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenario:
+    """The classes are divided among the tasks in order, and all compete in one head."""
+    whole, labels, splits = _only_split(dataset), dataset.labels, []
+    for group in _class_groups(dataset, tasks, smallest=1):
+        splits.append(Split(*(rows[(labels[rows] >= group[0]) & (labels[rows] <= group[-1])] for rows in whole)))
     if any(len(full) and not len(part) for split in splits for full, part in zip(whole, split, strict=True)):
-        raise PriorloopError(f"tasks={tasks}: some pair of classes has no training or no test examples.")
-    return Curriculum(dataset, [Task(split) for split in splits])
+        raise PriorloopError(f"tasks={tasks}: some task's classes have no training or no test examples.")
+    return Scenario(dataset, [Task(split) for split in splits])
 
 
-def split_task(dataset: Dataset, randomness: Randomness, tasks: int) -> Curriculum:
-    """Each task brings two classes, in a head of its own."""
-    heads = [[2 * task, 2 * task + 1] for task in range(tasks)]
-    return replace(split_class(dataset, randomness, tasks), heads=heads)
+def split_task(dataset: Dataset, randomness: Randomness, tasks: int, at_once: bool) -> Scenario:
+    """Each task's classes have a head of their own. `at_once` learns all heads as one task, for a ceiling."""
+    heads = _class_groups(dataset, tasks, smallest=2)
+    return replace(single(dataset, randomness) if at_once else split_class(dataset, randomness, tasks), heads=heads)
 
 
-def split_domain(dataset: Dataset, randomness: Randomness, tasks: int) -> Curriculum:
-    """Each task brings two classes, and all share two outputs: first of the pair, or second."""
-    names = ["|".join(dataset.schema.classes[side : 2 * tasks : 2]) for side in (0, 1)]
-    merged = replace(dataset, labels=dataset.labels % 2, schema=dataset.schema.with_classes(names))
+def split_domain(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenario:
+    """All tasks share their outputs: one for each task's first class, one for its second, and so on."""
+    classes, size = dataset.schema.classes, len(_class_groups(dataset, tasks, smallest=2)[0])
+    if len(classes) % tasks:
+        raise PriorloopError(f"tasks={tasks}: tasks that share outputs must divide the {len(classes)} classes evenly.")
+    names = ["|".join(classes[place::size]) for place in range(size)]
+    merged = replace(dataset, labels=dataset.labels % size, schema=dataset.schema.with_classes(names))
     return replace(split_class(dataset, randomness, tasks), dataset=merged)
+
+
+def _class_groups(dataset: Dataset, tasks: int, smallest: int) -> list[list[int]]:
+    """Where they cannot be equal, the first are one larger."""
+    classes = len(dataset.schema.classes)
+    if tasks > (most := classes // smallest):
+        raise PriorloopError(f"tasks={tasks}: {classes} classes make at most {most} tasks here.")
+    return [group.tolist() for group in torch.arange(classes).tensor_split(tasks)]
 
 
 def _only_split(dataset: Dataset) -> Split:
@@ -93,26 +102,14 @@ def _permute(order: Tensor, inputs: Tensor) -> Tensor:
     return inputs.expand(shape).gather(2, order[:, None].expand(shape))
 
 
-def _resample(sources: Tensor, weights: Tensor, inputs: Tensor) -> Tensor:
-    result = torch.zeros_like(inputs)
-    for source, weight in zip(sources, weights, strict=True):
-        result.addcmul_(_permute(source[None], inputs), weight)
-    return result
-
-
-def _rotation(shape: tuple[int, ...], degrees: float) -> tuple[Tensor, Tensor]:
-    """The four features that each rotated feature blends, and their weights."""
-    height, width, channels = *shape[:2], math.prod(shape[2:])
+def _rotate(schema: Schema, degrees: float, inputs: Tensor) -> Tensor:
+    height, width = schema.shape[:2]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    down = torch.arange(height)[:, None] - (height - 1) / 2
-    across = torch.arange(width) - (width - 1) / 2
-    y, x = cos * down + sin * across + (height - 1) / 2, cos * across - sin * down + (width - 1) / 2
-    rows = y.floor() + torch.tensor([0, 0, 1, 1])[:, None, None]
-    columns = x.floor() + torch.tensor([0, 1, 0, 1])[:, None, None]
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    weights = (1 - (y - rows).abs()) * (1 - (x - columns).abs()) * inside
-    sources = ((rows * width + columns) * inside).long()[..., None] * channels + torch.arange(channels)
-    return (
-        torch.nn.functional.pad(sources.flatten(1), (0, 1), value=height * width * channels),
-        torch.nn.functional.pad(weights.flatten(1).repeat_interleave(channels, 1), (0, 1), value=0.25),
-    )
+    # grid_sample's coordinates run from −1 to 1 along each side, whatever its length.
+    turn = inputs.new_tensor([[[cos, -sin * height / width, 0], [sin * width / height, cos, 0]]])
+    grid = torch.nn.functional.affine_grid(turn, [1, 1, height, width], align_corners=False)
+    result = inputs.clone()
+    planes = schema.images(result).movedim(-1, 2)
+    turned = torch.nn.functional.grid_sample(planes.reshape(1, -1, height, width), grid, align_corners=False)
+    planes.copy_(turned.view_as(planes))
+    return result

@@ -30,6 +30,13 @@ class Schema:
     shift: Tensor
     scale: Tensor
     classes: list[str]
+    raw: str | None = None
+    """The type of examples that go to a user's module unscaled and in their own shape, such as "float32"."""
+
+    @classmethod
+    def of_raw(cls, examples: Tensor) -> "Schema":
+        kind, unused = str(examples.dtype).removeprefix("torch."), torch.empty(0)
+        return cls(tuple(examples.shape[1:]), None, "label", False, unused, unused, [], kind)
 
     @property
     def width(self) -> int:
@@ -37,7 +44,38 @@ class Schema:
 
     @property
     def is_image(self) -> bool:
-        return len(self.shape) > 1 and self.shape[2:] in ((), (1,), (3,))
+        return len(self.shape) == 3 if self.raw else len(self.shape) > 1 and self.shape[2:] in ((), (1,), (3,))
+
+    @property
+    def module_shape(self) -> tuple[int, ...]:
+        """An example's shape as a module gets it. An image's channels come first."""
+        return (math.prod(self.shape[2:]), *self.shape[:2]) if self.is_image and not self.raw else self.shape
+
+    def images(self, rows: Tensor) -> Tensor:
+        """A view of (..., examples, encoded) as (..., examples, height, width, channels)."""
+        return rows.movedim(-3, -1) if self.raw else rows[..., :-1].unflatten(-1, (*self.shape[:2], -1))
+
+    def for_module(self, inputs: Tensor) -> Tensor:
+        """From a batch's inputs to (examples, *module_shape)."""
+        rows = inputs[0].movedim(-1, 0)
+        if self.raw:
+            return rows.contiguous()
+        return self.images(rows).contiguous().movedim(-1, 1) if self.is_image else rows[:, :-1].reshape(-1, *self.shape)
+
+    def placeholder(self) -> Tensor:
+        """A batch's inputs, of no meaning, to try a module on."""
+        rows = (
+            torch.ones(1, 3, *self.shape, dtype=getattr(torch, self.raw))
+            if self.raw
+            else torch.ones(1, 3, self.width + 1)
+        )
+        return rows.movedim(1, -1)
+
+    def check_raw(self, examples: Tensor) -> None:
+        if (found := Schema.of_raw(examples)).shape != self.shape or found.raw != self.raw:
+            raise PriorloopError(
+                f"x: examples are {found.raw} of shape {found.shape}, but the model takes {self.raw} of {self.shape}."
+            )
 
     def request(self, labelled: bool) -> Request:
         return Request(labelled, self.label, self.columns, self.shape)
@@ -48,6 +86,8 @@ class Schema:
     def encode(self, source: object, chunk: Chunk, out: Tensor | None = None) -> Tensor:
         """Scale examples to (examples, width + 1), where the last column is the bias's 1."""
         self._check(source, chunk)
+        if self.raw:
+            return torch.tensor(chunk.features).to(getattr(torch, self.raw)).view(-1, *self.shape)
         values = chunk.features.reshape(len(chunk.features), -1)
         if out is None:
             out = torch.empty(len(values), self.width + 1)

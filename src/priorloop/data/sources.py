@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from priorloop.data.dataset import Dataset, Examples, assemble
+from priorloop.data.download import download
 from priorloop.data.readers import Request, read_file
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
@@ -41,7 +42,9 @@ def mnist(schema: Schema | None, root: str | None, validation: float, first: int
 def fashion_mnist(
     schema: Schema | None, root: str | None, validation: float, first: int | None, standardize: bool
 ) -> Dataset:
-    return mnist(schema, root or str(_download_fashion_mnist()), validation, first, standardize)
+    return mnist(
+        schema, root or str(download("Fashion-MNIST", FASHION_URL, FASHION_ARCHIVES)), validation, first, standardize
+    )
 
 
 def files(
@@ -87,20 +90,3 @@ def _idx_file(folder: Path, name: str) -> Path:
         if path.exists():
             return path
     raise PriorloopError(f"data.root: {folder} must hold {', '.join(FASHION_ARCHIVES)}, gzipped or not.")
-
-
-def _download_fashion_mnist() -> Path:
-    import pooch  # slow to import, and needed only here
-
-    folder = Path(pooch.os_cache("priorloop")) / "fashion-mnist"
-    store = pooch.create(folder, FASHION_URL, registry=FASHION_ARCHIVES)
-    try:
-        for name in FASHION_ARCHIVES:
-            store.fetch(name)
-    except (OSError, ValueError) as error:
-        cause = "a checksum did not match" if type(error) is ValueError else type(error).__name__
-        raise PriorloopError(
-            f"Fashion-MNIST could not be downloaded ({cause}). Put {', '.join(FASHION_ARCHIVES)} "
-            f"from {FASHION_URL} in {folder}, or in any folder given as data.root=."
-        ) from None
-    return folder

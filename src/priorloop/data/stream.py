@@ -1,15 +1,19 @@
 """The stream of minibatches. Any minibatch follows from its number, so a run can resume anywhere."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from priorloop.batch import PASS_ROWS, Batch
-from priorloop.data.competition import Competition
-from priorloop.data.scenarios import Curriculum, Task
+from priorloop.data.augmentation import augment
+from priorloop.data.masks import ClassMasks
+from priorloop.data.scenarios import Scenario, Task
 from priorloop.data.schedule import Schedule
+from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
 
 
@@ -30,21 +34,39 @@ class Sample(NamedTuple):
     labels: Tensor
 
 
+@dataclass(frozen=True)
+class Repeatable:
+    """Batches that are made afresh for each loop over them."""
+
+    make: Callable[[], Iterator[Batch]]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.make()
+
+
 class Stream:
     """Serves minibatches, on the device that holds the data."""
 
     def __init__(
         self,
-        curriculum: Curriculum,
+        scenario: Scenario,
         schedule: Schedule,
         seeds: Sequence[int],
         replay: int = 0,
         blind_to_tasks: bool = False,
+        flip: bool = False,
+        crop: int = 0,
+        pass_rows: int = PASS_ROWS,
+        absorbed_examples: int | None = None,
         earlier_tasks: int = 0,
         earlier_classes: Sequence[int] = (),
     ) -> None:
-        self.curriculum = curriculum
-        self.tasks = curriculum.tasks
+        """The pass that ends a task takes at most `absorbed_examples`, spread evenly over it."""
+        if (flip or crop) and not scenario.dataset.schema.is_image:
+            raise PriorloopError("flip and crop need images. For your own module, they are (channels, height, width).")
+        self.flip, self.crop, self.pass_rows, self.absorbed_examples = flip, crop, pass_rows, absorbed_examples
+        self.scenario = scenario
+        self.tasks = scenario.tasks
         self.schedule = schedule
         self.replay = replay
         self.blind_to_tasks = blind_to_tasks
@@ -52,14 +74,14 @@ class Stream:
         self.memory: Sample | None = None
         self.stages = schedule.stages([len(task.split.train) for task in self.tasks])
 
-        self._inputs, self._labels = curriculum.dataset.inputs, curriculum.dataset.labels
-        self.device = self._inputs.device
+        self._inputs, self._labels = scenario.dataset.inputs, scenario.dataset.labels
+        self.device = self._labels.device
         self._randomness = Randomness(seeds)  # on the CPU, so that a run can resume on another device
         self._epoch: tuple[int, int] | None = None
         self._orders: list[Tensor] = []
-        classes = len(curriculum.dataset.schema.classes)
+        classes = len(scenario.dataset.schema.classes)
         self._class_numbers = torch.arange(classes, device=self.device)[:, None]
-        self.competition = Competition(curriculum, earlier_classes, old_examples=bool(replay) or schedule.cumulative)
+        self.masks = ClassMasks(scenario, earlier_classes, old_examples=bool(replay) or schedule.cumulative)
 
     @property
     def length(self) -> int:
@@ -79,27 +101,38 @@ class Stream:
             self._randomness.seek("order", self.earlier_tasks + task, epoch)
             self._orders = [self._order(each.split.train) for each in pool]
             if self.blind_to_tasks:
-                self._arrivals = self.competition.arrivals(task, self._labels[self._orders[-1]])
+                self._arrivals = self.masks.arrivals(task, self._labels[self._orders[-1]])
         pieces = []
         for each, order in zip(pool, self._orders, strict=True):
             start, stop = (order.shape[1] * edge // stage.batches_per_epoch for edge in (index, index + 1))
-            pieces.append(self._fetch(each, order[:, start:stop]))
+            pieces.append(self._fetch(each, order[:, start:stop], position.number))
         if self.memory is not None:
             self._randomness.seek("recall", self.earlier_tasks + task, position.in_task)
             pieces.append(self._recall(self.memory, stage.batch_size))
         remaining = (stage.stop - position.number) / (stage.stop - stage.start)
-        mask = self.competition.when_learning[task]
+        mask = self.masks.when_learning[task]
         if self.blind_to_tasks:
-            mask = self.competition.when_judging[task] if epoch else self.competition.met_so_far(self._arrivals, stop)
-        return self._batch(*_join(pieces), mask, stage.examples, remaining)
+            met = stage.examples * (index + 1) // stage.batches_per_epoch
+            mask = self.masks.when_judging[task] if epoch else self.masks.met_so_far(self._arrivals, met)
+        inputs, labels = _join(pieces)
+        if self.flip or self.crop:
+            inputs = self._augmented(
+                inputs, self._randomness.seek("augment", self.earlier_tasks + task, position.in_task)
+            )
+        return self._batch(inputs, labels, mask, stage.examples, remaining)
 
-    def training_pass(self, task: int) -> Iterator[Batch]:
-        """A task's training examples, once each."""
-        return self._pass(self.tasks[task], self.tasks[task].split.train, self.competition.when_learning[task])
+    def training_pass(self, task: int) -> Iterable[Batch]:
+        """A task's training examples, or a sample that stands for them."""
+        rows = self.tasks[task].split.train
+        count = min(len(rows), self.absorbed_examples or len(rows))
+        sample = rows[torch.arange(count, device=self.device) * len(rows) // count]
+        size, weight = torch.tensor(float(len(rows)), device=self.device), len(rows) / count
+        batches = functools.partial(self._pass, self.tasks[task], sample, self.masks.when_learning[task])
+        return Repeatable(lambda: (batch._replace(task_size=size, weight=weight) for batch in batches()))
 
     def evaluation_pass(self, task: Task, rows: Tensor, learning: int) -> Iterator[Batch]:
         """Some of a task's rows, as judged while task number `learning` is being learnt."""
-        return self._pass(task, rows, self.competition.when_judging[learning])
+        return self._pass(task, rows, self.masks.when_judging[learning])
 
     def keep_examples(self, task: int) -> None:
         """Add `replay` of a task's examples to the memory."""
@@ -112,10 +145,23 @@ class Stream:
     def _order(self, rows: Tensor) -> Tensor:
         return rows[self._randomness.permutation(len(rows)).to(self.device)] if self.schedule.shuffle else rows[None]
 
-    def _fetch(self, task: Task, rows: Tensor) -> Sample:
+    def _fetch(self, task: Task, rows: Tensor, occasion: int = -1) -> Sample:
         flat = rows.flatten()
-        inputs = self._inputs.index_select(0, flat).view(*rows.shape, self._inputs.shape[1])
-        return Sample(task.view(inputs), self._labels.index_select(0, flat).view_as(rows))
+        if isinstance(self._inputs, Tensor):
+            inputs = self._inputs.index_select(0, flat)
+        else:  # a user's Dataset may transform its examples at random
+            with self._randomness.seek("fetch", self.earlier_tasks, occasion, int(flat[0])).globally():
+                inputs = self._inputs.index_select(0, flat)
+        return Sample(
+            task.view(inputs.view(*rows.shape, *inputs.shape[1:])), self._labels.index_select(0, flat).view_as(rows)
+        )
+
+    def _augmented(self, inputs: Tensor, randomness: Randomness) -> Tensor:
+        images = self.scenario.dataset.schema.images
+        changed = augment(images(inputs), self.flip, self.crop, randomness)
+        inputs = inputs.expand(len(changed), *inputs.shape[1:]).contiguous()
+        images(inputs).copy_(changed)
+        return inputs
 
     def _recall(self, memory: Sample, count: int) -> Sample:
         members, kept = memory.labels.shape
@@ -124,16 +170,16 @@ class Stream:
         return Sample(memory.inputs[member, choice], memory.labels[member, choice])
 
     def _pass(self, task: Task, rows: Tensor, mask: Tensor | None) -> Iterator[Batch]:
-        for piece in rows.split(PASS_ROWS):
+        for piece in rows.split(self.pass_rows):
             yield self._batch(*self._fetch(task, piece[None]), mask, len(rows), remaining=0)
 
     def _batch(self, inputs: Tensor, labels: Tensor, mask: Tensor | None, task_size: int, remaining: float) -> Batch:
         return Batch(
-            inputs.mT,
-            (labels[:, None] == self._class_numbers).to(inputs.dtype),
-            self.competition.within_heads(mask, labels),
-            inputs.new_full((), task_size),
-            inputs.new_full((), remaining),
+            inputs.movedim(1, -1),
+            (labels[:, None] == self._class_numbers).float(),
+            self.masks.within_heads(mask, labels),
+            torch.full((), float(task_size), device=self.device),
+            torch.full((), float(remaining), device=self.device),
         )
 
 

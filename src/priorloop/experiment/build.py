@@ -1,28 +1,53 @@
-"""Building a recipe's parts for a stack of jobs that differ only in numbers."""
+"""From settings to the objects of a run."""
 
+import inspect
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from hydra.utils import get_object
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from torch import nn
 
 from priorloop import devices
 from priorloop.data.dataset import Dataset
-from priorloop.data.scenarios import Curriculum
+from priorloop.data.scenarios import Scenario
 from priorloop.data.schedule import Schedule
 from priorloop.data.schema import Schema
 from priorloop.data.stream import Stream
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
-from priorloop.methods import Learner
-from priorloop.networks import NETWORKS, build_network
+from priorloop.methods import Learner, recipe
+from priorloop.posteriors.recipe import Blueprint, draw_up, seeded
 from priorloop.randomness import Randomness
-from priorloop.settings.model import Settings, is_number
+from priorloop.settings.model import Settings
 from priorloop.storage.checkpoint import Checkpoint
 
 
 def _call(part: dict[str, Any], *arguments: object) -> Any:
-    return get_object(part["_target_"])(*arguments, **{key: value for key, value in part.items() if key != "_target_"})
+    return recipe.factory(part)(*arguments, **{key: value for key, value in part.items() if key != "_target_"})
+
+
+def make(key: str, config: dict[str, Any], **arguments: Any) -> Any:
+    """Build what the user has named by its `_target_`."""
+    try:
+        return instantiate(config, _convert_="all", **arguments)
+    except InstantiationException as error:
+        raise PriorloopError(f"{key} could not be built: {error.__cause__ or str(error).splitlines()[0]}") from None
+
+
+def own_module(config: dict[str, Any], schema: Schema, seed: int) -> nn.Module:
+    """A factory that takes `shape` or `classes` is given the data's."""
+    config = {key: value for key, value in config.items() if key != "name"}
+    if "_target_" not in config:
+        raise PriorloopError("a checkpoint does not name its module. Give it again, with model= or model._target_=.")
+    wanted = inspect.signature(recipe.factory(config)).parameters.keys() - config.keys()
+    known = {"shape": list(schema.module_shape), "classes": len(schema.classes)}
+    module = seeded(lambda: make("model", config, **{key: known[key] for key in wanted & known.keys()}), seed)
+    if not isinstance(module, nn.Module):
+        raise PriorloopError(f"model._target_={config['_target_']} gives a {type(module).__name__}, not an nn.Module.")
+    return module
 
 
 def choose_device(settings: Settings) -> torch.device:
@@ -36,42 +61,58 @@ def choose_device(settings: Settings) -> torch.device:
 
 
 def load_dataset(settings: Settings, origin: Checkpoint | None) -> Dataset:
+    if origin and origin.schema.raw:
+        raise PriorloopError("this model learnt unscaled tensors from Python. Update it there, with priorloop.load.")
     dataset: Dataset = _call(settings.recipe["source"], origin.schema if origin else None)
     return dataset
 
 
 def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Checkpoint | None) -> Stream:
-    recipe, seeds = stack[0].recipe, [settings.seed for settings in stack]
+    parts, seeds = stack[0].recipe, [settings.seed for settings in stack]
     # Tasks are drawn on the CPU, so that a seed gives the same ones on every device.
-    curriculum: Curriculum = _call(recipe["scenario"], dataset, Randomness(seeds))
+    scenario: Scenario = _call(parts["scenario"], dataset, Randomness(seeds))
     earlier = {"earlier_tasks": origin.tasks, "earlier_classes": origin.seen_classes} if origin else {}
-    return Stream(curriculum, Schedule(**recipe["schedule"]), seeds, **recipe["stream"] | earlier)
+    return Stream(scenario, Schedule(**parts["schedule"]), seeds, **parts["stream"] | earlier)
 
 
-def build_learner(stack: Sequence[Settings], schema: Schema, device: torch.device) -> Learner:
-    recipe, seeds = stack[0].recipe, [settings.seed for settings in stack]
-    network = build_network(recipe["network"], schema.shape, len(schema.classes), Randomness(seeds)).to(device)
-
-    def part(name: str) -> Any:
-        numbers = {
-            key: torch.tensor([[float(settings.recipe[name][key])] for settings in stack], device=device)
-            for key, value in recipe[name].items()
-            if is_number(value)
-        }
-        return _call(recipe[name] | numbers, network)
-
-    return Learner(network, part("prior"), part("update"), Randomness(seeds, device), **recipe["learner"]).to(device)
+def blueprint_for(settings: Settings, schema: Schema, module: nn.Module | None = None) -> Blueprint:
+    """`module` is the user's own, where it is given from Python."""
+    model = settings.recipe["model"]
+    if model["name"] == "own" and module is None:
+        module = own_module(settings.config["model"], schema, settings.seed)
+    bfloat16 = settings.config["trainer"].get("precision") == "bf16-mixed"
+    return draw_up(settings.recipe["network"], model, schema, settings.seed, module, bfloat16)
 
 
-def members_that_fit(settings: Settings, stream: Stream) -> int:
+def build_learner(stack: Sequence[Settings], blueprint: Blueprint, stream: Stream) -> Learner:
+    seeds = [settings.seed for settings in stack]
+    network = blueprint.build(Randomness(seeds)).to(stream.device)
+    network.model.to(stream.device)
+    network.separate_heads = bool(stream.scenario.heads)
+    return recipe.build_learner([settings.recipe for settings in stack], network, Randomness(seeds, stream.device))
+
+
+def members_that_fit(settings: Settings, blueprint: Blueprint, stream: Stream) -> int:
     """How many such jobs the free memory holds. It refuses a job that does not fit alone."""
-    schema, spec = stream.curriculum.dataset.schema, dict(settings.recipe["network"])
-    widths = [schema.width, *spec["hidden"], len(schema.classes)]
+    width = stream.scenario.dataset.schema.width
     rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages) * (2 if stream.replay else 1)
     kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
-    need = 4 * (NETWORKS[spec.pop("kind")].footprint(widths, rows, **spec) + 2 * kept * schema.width)
-    what, remedy = (
-        f"hidden={spec['hidden']} on {schema.width:,} inputs",
-        "Lower hidden, samples or batch_size, or use fewer inputs.",
-    )
+    need = blueprint.footprint(rows, stream.pass_rows) + 8 * kept * width
+    if hidden := settings.recipe["network"].get("hidden"):
+        what, remedy = (
+            f"hidden={hidden} on {width:,} inputs",
+            "Lower hidden, samples or batch_size, or use fewer inputs.",
+        )
+    else:
+        what, remedy = "this model's posterior", "Lower batch_size, freeze some layers, or use method=ewc."
     return require_memory(what, need, remedy, devices.free_memory(stream.device))
+
+
+def stack_key(settings: Settings) -> str | None:
+    """Equal for jobs that differ only in numbers, and so can train as one model. None for a job that trains alone."""
+    config, parts = settings.config, settings.recipe
+    if "model" in config or config["trainer"].keys() & {"callbacks", "logger"}:
+        return None
+    shapes = {name: parts[name] | dict.fromkeys(recipe.per_member_keys(parts[name]), "number") for name in recipe.PARTS}
+    shared = [config[key] for key in ("init", "trainer", "cuda_graph", "checkpoint_seconds")]
+    return json.dumps([parts | shapes, shared], sort_keys=True)

@@ -8,17 +8,22 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint as Checkpointing
+from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning  # type: ignore[attr-defined]
+from torch import nn
 
 from priorloop.data.dataset import Dataset
 from priorloop.devices import threads_for
-from priorloop.errors import DivergenceError
+from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
@@ -29,11 +34,33 @@ from priorloop.training.guard import AllDivergedError, DivergenceGuard
 from priorloop.training.module import ContinualModule
 from priorloop.training.progress import Progress
 from priorloop.training.recorder import Recorder
+from priorloop.training.recursion import PriorRecursionCallback
 from priorloop.training.stopwatch import Stopwatch
-from priorloop.training.transitions import PriorRecursionCallback, TaskSwitchCallback
+from priorloop.training.transitions import TaskSwitchCallback
+
+log = logging.getLogger(__name__)
 
 COST_POINTS = 100
 LONGEST_STRETCH = 20
+
+
+class Watchers(NamedTuple):
+    """The user's own Lightning callbacks and loggers."""
+
+    callbacks: list[Callback]
+    loggers: list[Logger]
+
+    @classmethod
+    def of(cls, callbacks: Any, loggers: Any) -> "Watchers":
+        """Each is one object, a list of them, or a dict of them by name."""
+        lists = [
+            list(each.values()) if isinstance(each, dict) else list(each) if isinstance(each, list | tuple) else [each]
+            for each in (callbacks, loggers)
+        ]
+        for given, kind in zip(lists, (Callback, Logger), strict=True):
+            if wrong := [each for each in given if not isinstance(each, kind)]:
+                raise PriorloopError(f"{wrong[0]!r} is not a Lightning {kind.__name__}.")
+        return cls(*lists)
 
 
 class Fit:
@@ -45,17 +72,22 @@ class Fit:
         dataset: Dataset,
         origin: Checkpoint | None = None,
         resumed: Sequence[Checkpoint] = (),
+        module: nn.Module | None = None,
+        watchers: Watchers | None = None,
     ) -> None:
-        self.stack, self.origin = stack, origin
+        self.stack, trainer = stack, stack[0].config["trainer"]
+        self.watchers = watchers or Watchers.of(
+            *(build.make(f"trainer.{key}", trainer[key]) if trainer.get(key) else () for key in ("callbacks", "logger"))
+        )
         self.device = build.choose_device(stack[0])
         self.stream = build.build_stream(stack, dataset.to(self.device), origin)
-        build.members_that_fit(stack[0], self.stream)
-        self.learner = build.build_learner(stack, self.stream.curriculum.dataset.schema, self.device)
+        blueprint = build.blueprint_for(stack[0], self.stream.scenario.dataset.schema, module)
+        build.members_that_fit(stack[0], blueprint, self.stream)
+        self.learner = build.build_learner(stack, blueprint, self.stream)
         if stored := resumed or ([origin] * len(stack) if origin else []):
             state.restore(self.learner, self.stream, stored)
         self.records = [checkpoint.record for checkpoint in resumed] or [Record() for _ in stack]
-        self.earlier = origin.minibatches if origin else 0
-        self.start = resumed[0].minibatches - self.earlier if resumed else 0
+        self.start = self.learner.minibatches - (origin.minibatches if origin else 0)
         self.guard = DivergenceGuard(stack[0].recipe["hopeless_loss"])
         self.stopwatch = Stopwatch(self.device, self.records[0].train_seconds)
 
@@ -68,10 +100,9 @@ class Fit:
     ) -> list[Checkpoint | DivergenceError]:
         """Train to the end of the stream. `save` gets each member's checkpoints along the way."""
         config, recipe, stream = self.stack[0].config, self.stack[0].recipe, self.stream
-        callbacks: list[Callback] = [self.stopwatch]
-        if recipe["recursion"] != "none":
-            callbacks.append(PriorRecursionCallback(stream, every=recipe["recursion"]))
-        callbacks += [TaskSwitchCallback(stream), self.guard]
+        callbacks: list[Callback] = [self.stopwatch, PriorRecursionCallback(), TaskSwitchCallback(stream), self.guard]
+        for line in self.learner.treatment():
+            log.info(line)
         recorder = Recorder(stream, self.records, self.stopwatch, self.learner, recipe["evaluations"], on_evaluation)
         if evaluate:
             callbacks.append(recorder)
@@ -89,8 +120,8 @@ class Fit:
             )
 
         graph = GraphedStep(self.learner) if config["cuda_graph"] else None
-        module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), self.earlier, graph)
-        singly = recipe["recursion"] == "minibatch" or not config["checkpoint_seconds"]
+        module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), graph, any(self.watchers))
+        singly = recipe["recursion"] == "minibatch" or any(self.watchers) or not config["checkpoint_seconds"]
         data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
         rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages)
         with (
@@ -102,20 +133,26 @@ class Fit:
             contextlib.suppress(AllDivergedError),
         ):
             self._trainer(callbacks, empty_folder).fit(module, datamodule=data)
+            if self.learner.tasks < stream.earlier_tasks + len(stream.stages):
+                raise PriorloopError("a callback stopped the run before its last task had ended.")
         return [self._outcome(member, stream.length) for member in range(len(self.stack))]
 
     def _trainer(self, callbacks: list[Callback], empty_folder: str) -> Trainer:
+        for each in self.watchers.callbacks:
+            if isinstance(each, ModelCheckpoint) and each.dirpath is None and not self.watchers.loggers:
+                raise PriorloopError("a ModelCheckpoint needs its dirpath here.")
         ours = {
             "accelerator": self.device.type,
             "devices": 1 if self.device.index is None else [self.device.index],
-            "enable_progress_bar": False,
+            "enable_progress_bar": any(isinstance(each, ProgressBar) for each in self.watchers.callbacks),
+            "precision": 32,  # a module's passes autocast themselves, and the prior's algebra must not
+            "callbacks": [*callbacks, *self.watchers.callbacks],
+            "logger": self.watchers.loggers or False,
         }
         return Trainer(
             **self.stack[0].config["trainer"] | ours,
-            callbacks=callbacks,
             max_epochs=1,
-            logger=False,
-            enable_checkpointing=False,
+            enable_checkpointing=any(isinstance(each, Checkpointing) for each in self.watchers.callbacks),
             enable_model_summary=False,
             # Left to detect Slurm, Lightning would take over the job's signals and requeue it.
             plugins=[LightningEnvironment()],
@@ -133,7 +170,8 @@ class Fit:
                 "device": self.device.type,
                 "schedule": [dataclasses.asdict(stage) for stage in self.stream.stages],
             }
-        return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done, self.origin)
+            record.scores |= {"treatment": treatment} if (treatment := self.learner.treatment()) else {}
+        return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done == self.stream.length)
 
 
 def _only(device: torch.device) -> contextlib.AbstractContextManager[object]:

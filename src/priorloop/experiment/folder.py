@@ -16,6 +16,7 @@ from priorloop.storage.atomic import PARTIAL_FILES, write
 from priorloop.storage.results import CHECKPOINT_FILE, FIGURES_FOLDER, HISTORY_FILE, RESULTS_FILE
 
 CLAIM_FILE = "settings.json"
+ROOT_PATTERNS = {"cifar": ["cifar-*-binary.tar.gz", "*.bin", "*/*.bin", "train", "test"]}
 
 
 @contextlib.contextmanager
@@ -38,7 +39,8 @@ def input_digests(settings: Settings) -> dict[str, str]:
     data = settings.config["data"]
     paths = [settings.config["init"], *data.get("train", ()), *data.get("test", ())]
     paths += [str(label_file(Path(path))) for path in paths if path and label_file(Path(path)).exists()]
-    paths += sorted(map(str, Path(data["root"]).glob("*-idx?-ubyte*"))) if data.get("root") else []
+    for pattern in ROOT_PATTERNS.get(data["name"].rstrip("0123456789"), ["*-idx?-ubyte*"]) if data.get("root") else ():
+        paths += sorted(map(str, Path(data["root"]).glob(pattern)))
     return {path: _digest(Path(path)) for path in dict.fromkeys(paths) if path}
 
 

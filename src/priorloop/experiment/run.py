@@ -27,7 +27,7 @@ def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
 
 def run_job(job: Job) -> Results:
     """Run one job alone, with a progress bar and live curves. The caller holds the folder's lock."""
-    resumed = [checkpoints.load(job.checkpoint)] if job.checkpoint.exists() else []
+    resumed = _stored([job])
     if resumed and resumed[0].finished:
         with open_tracker(job) as tracker:
             return publish(job, resumed[0], tracker)
@@ -53,12 +53,16 @@ def train_stack(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None
         for job in jobs:
             locks.enter_context(locked(job.folder))
             job.claim_folder()
-        resumed = [checkpoints.load(job.checkpoint) for job in jobs if job.checkpoint.exists()]
+        resumed = _stored(jobs)
         fit = Fit([job.settings for job in jobs], dataset, origin, resumed)
         outcomes = fit.run(save=lambda member, checkpoint: checkpoint.save(jobs[member].checkpoint))
         for job, outcome in zip(jobs, outcomes, strict=True):
             _keep(job, outcome)
     return [outcome if isinstance(outcome, DivergenceError) else None for outcome in outcomes]
+
+
+def _stored(jobs: Sequence[Job]) -> list[Checkpoint]:
+    return [checkpoint for job in jobs if (checkpoint := checkpoints.load_if_there(job.checkpoint))]
 
 
 def _keep(job: Job, outcome: Checkpoint | DivergenceError) -> None:

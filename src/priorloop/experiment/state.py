@@ -7,25 +7,23 @@ import torch
 from priorloop.data.stream import Sample, Stream
 from priorloop.errors import PriorloopError
 from priorloop.methods import Learner
+from priorloop.models import ModuleModel
+from priorloop.posteriors import state
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
 
 
 def restore(learner: Learner, stream: Stream, checkpoints: Sequence[Checkpoint]) -> None:
-    """Load a checkpoint into each member.
-
-    New classes only lengthen a tensor, so a stored one fills the leading corner of its place. The rest
-    keeps its initial values, and so starts from the first prior.
-    """
-    state = learner.state_dict()
-    for member, checkpoint in enumerate(checkpoints):
-        if state.keys() != checkpoint.state_dict.keys():
-            raise PriorloopError(
-                f"the checkpoint's state does not fit method={checkpoint.config['method']} with these settings."
-            )
-        for name, stored in checkpoint.state_dict.items():
-            state[name][(member, *map(slice, stored.shape))] = stored
-    learner.load_state_dict(state)
+    """Load a checkpoint into each member. A new class's weights keep their initial values, and the first prior."""
+    first, model = checkpoints[0], learner.network.model
+    first.check_model(model, may_grow=True)
+    try:
+        state.restore(learner, model, [checkpoint.state_dict for checkpoint in checkpoints])
+    except state.MisfitError:
+        raise PriorloopError(
+            f"{first.source} does not fit method={first.config['method']} with these settings."
+        ) from None
+    learner.minibatches, learner.tasks = first.minibatches, first.tasks
     if stream.replay and checkpoints[0].replay:
         kept = zip(*(checkpoint.replay for checkpoint in checkpoints), strict=True)
         stream.memory = Sample(*(torch.stack(tensors).to(stream.device) for tensors in kept))
@@ -37,25 +35,21 @@ def snapshot(
     member: int,
     settings: Settings,
     record: Record,
-    done: int,
-    origin: Checkpoint | None,
+    finished: bool,
 ) -> Checkpoint:
-    """One member's checkpoint, after `done` of this run's minibatches."""
-
-    def own(tensor: torch.Tensor) -> torch.Tensor:
-        # A copy, since saving a view would save the whole stack.
-        return tensor[member % len(tensor)].to("cpu", copy=True)
-
+    """One member's checkpoint."""
+    model = learner.network.model
     return Checkpoint(
         config=settings.config,
         network=settings.recipe["network"],
-        schema=stream.curriculum.dataset.schema,
-        seen_classes=stream.competition.seen[-1].nonzero().flatten().tolist(),
-        heads=stream.curriculum.heads,
-        state_dict={name: own(tensor) for name, tensor in learner.state_dict().items()},
-        replay=[own(tensor) for tensor in stream.memory or ()],
-        minibatches=done + (origin.minibatches if origin else 0),
-        tasks=stream.earlier_tasks + sum(stage.stop <= done for stage in stream.stages),
-        finished=done == stream.length,
+        model=settings.recipe["model"] | ({"frozen": model.frozen_digest()} if isinstance(model, ModuleModel) else {}),
+        schema=stream.scenario.dataset.schema,
+        seen_classes=stream.masks.seen[-1].nonzero().flatten().tolist(),
+        heads=stream.scenario.heads,
+        state_dict=state.export(learner, model, member),
+        replay=[tensor[member % len(tensor)].to("cpu", copy=True) for tensor in stream.memory or ()],
+        minibatches=learner.minibatches,
+        tasks=learner.tasks,
+        finished=finished,
         record=record,
     )

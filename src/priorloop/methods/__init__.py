@@ -1,12 +1,14 @@
-"""Priors and update rules, and the training step that joins them. A recipe in conf/method picks one of each."""
+"""Priors, update rules and losses, and the learner that joins them. A recipe in conf/method picks one of each."""
 
 from priorloop.methods.conjugate import ClosedForm, ConjugatePrior
 from priorloop.methods.descent import Adam, Momentum, ScaledDescent, VariationalDescent, optimizer
+from priorloop.methods.gpm import ProjectionPrior
 from priorloop.methods.kron import BatchScaledMomentum, KroneckerPrior
 from priorloop.methods.kron_online import LimitedDescent, OnlineKroneckerPrior
 from priorloop.methods.learner import Learner
+from priorloop.methods.losses import Distillation, Likelihood, cross_entropy
 from priorloop.methods.mesu import Metaplasticity
-from priorloop.methods.parts import Prior, Step, Update
+from priorloop.methods.parts import Loss, Prior, Step, Update
 from priorloop.methods.quadratic import (
     ElasticPrior,
     OnlineElasticPrior,
@@ -22,17 +24,21 @@ __all__ = [
     "BatchScaledMomentum",
     "ClosedForm",
     "ConjugatePrior",
+    "Distillation",
     "ElasticPrior",
     "GaussianPrior",
     "KroneckerPrior",
     "Learner",
+    "Likelihood",
     "LimitedDescent",
+    "Loss",
     "Metaplasticity",
     "MixturePrior",
     "Momentum",
     "OnlineElasticPrior",
     "OnlineKroneckerPrior",
     "Prior",
+    "ProjectionPrior",
     "QuadraticPrior",
     "ScaledDescent",
     "Step",
@@ -40,6 +46,7 @@ __all__ = [
     "Update",
     "VariationalDescent",
     "WeightDecay",
+    "cross_entropy",
     "elastic_prior",
     "optimizer",
     "variational_prior",

@@ -1,42 +1,86 @@
 """The Fisher information, under the model's own label distribution, summed over examples."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-import torch
 from torch import Tensor
 
+from priorloop.algebra import is_diagonal, outer_sum, product
 from priorloop.batch import Batch
-from priorloop.networks import KroneckerNetwork, Network, Trace
-from priorloop.networks.algebra import outer_sum, product
-from priorloop.networks.likelihood import fisher_probe
+from priorloop.posteriors import KroneckerPosterior, Posterior
 from priorloop.randomness import Randomness
 
 
-def probe(network: Network, trace: Trace, batch: Batch, randomness: Randomness) -> list[Tensor]:
-    """For each layer, a random g per example, such that a·gᵀ has that example's Fisher as its covariance."""
-    return network.deltas(trace, fisher_probe(trace.logits, batch, randomness))
+def fisher_probe(logits: Tensor, batch: Batch, randomness: Randomness) -> Tensor:
+    """A random g at the logits with E[g·gᵀ] = diag(p) − p·pᵀ, the softmax's Fisher.
+
+    g = e − p·Σe, where e = ±√p with random signs. That is far less noisy than drawing a label.
+    """
+    probabilities = batch.masked(logits).softmax(1)
+    signs = randomness.bernoulli(0.5, *logits.shape[1:]).mul_(2).sub_(1)
+    spread = probabilities.sqrt() * signs
+    return spread - probabilities * spread.sum(1, keepdim=True)
 
 
-def diagonal_fisher(network: Network, data: Iterable[Batch], randomness: Randomness) -> Tensor:
-    """Σ of squared per-example gradients, which for a layer is g²·(a²)ᵀ whatever the batch size."""
-    total = torch.zeros_like(network.mean)
+def summed(network: Posterior, data: Iterable[Batch], measure: Callable[[Batch], Sequence[Tensor]]) -> list[Tensor]:
+    """Add up what `measure` gives for each batch, over all the examples that `data` stands for."""
+    totals: list[Tensor] = []
     for batch in data:
+        if totals:
+            for total, term in zip(totals, measure(batch), strict=True):
+                total.add_(term, alpha=batch.weight)
+        else:
+            totals = [term if batch.weight == 1 else term * batch.weight for term in measure(batch)]
+    return list(map(network.sum_over_processes, totals))
+
+
+def diagonal_fisher(network: Posterior, data: Iterable[Batch], randomness: Randomness) -> Tensor:
+    """Σ of squared per-example gradients, which for a dense layer is g²·(a²)ᵀ.
+
+    Other blocks square the whole batch's gradient. The probes' signs are independent, so the cross terms average 0.
+    """
+    blocks = network.model.blocks
+
+    def squares(batch: Batch) -> list[Tensor]:
         trace = network.forward(batch.inputs)
-        pairs = zip(probe(network, trace, batch, randomness), trace.inputs, strict=True)
-        total += network.flatten([product(g * g, (a * a).mT) for g, a in pairs])
-    return total
+        probe = fisher_probe(trace.logits, batch, randomness)
+        deltas, all_dense = trace.deltas(probe), all(block.kind == "dense" for block in blocks)
+        whole = [] if all_dense else network.layers(trace.gradient(probe)[:, 0])
+        return [
+            product(deltas[index].square(), trace.inputs[index].square().mT)
+            if block.kind == "dense"
+            else whole[index].square()
+            for index, block in enumerate(blocks)
+        ]
+
+    return network.flatten(summed(network, data, squares))
 
 
-def kronecker_sums(network: Network, batch: Batch, randomness: Randomness) -> list[tuple[Tensor, Tensor]]:
-    """Each layer's Σ a·aᵀ and Σ g·gᵀ."""
+def kronecker_sums(network: KroneckerPosterior, batch: Batch, randomness: Randomness) -> list[Tensor]:
+    """Each block's Σ a·aᵀ, and then each block's Σ g·gᵀ.
+
+    Within an example, a·aᵀ is averaged over positions and g·gᵀ is summed (Grosse and Martens 2016).
+    """
     trace = network.forward(batch.inputs)
-    pairs = zip(trace.inputs, probe(network, trace, batch, randomness), strict=True)
-    return [(outer_sum(a), outer_sum(g)) for a, g in pairs]
+    probe = fisher_probe(trace.logits, batch, randomness)
+    inputs, outputs = [], []
+    for a, g, factors in zip(trace.inputs, trace.deltas(probe), network.factors, strict=False):
+        inputs.append(outer_sum(a, is_diagonal(factors.inputs)))
+        outputs.append(outer_sum(g, is_diagonal(factors.outputs)))
+        if a.shape[2] not in (0, batch.size):
+            inputs[-1] *= batch.size / a.shape[2]
+    if len(inputs) < len(network.factors):
+        for gradient in network.layers(trace.gradient(probe)[:, 0])[len(inputs) :]:
+            inputs.append(gradient.square())
+            outputs.append(gradient.new_full((1, 1, 1), batch.size))
+    return inputs + outputs
 
 
-def add_kronecker_factors(network: KroneckerNetwork, data: Iterable[Batch], randomness: Randomness) -> None:
-    for batch in data:
-        for factors, (inputs, outputs) in zip(network.factors, kronecker_sums(network, batch, randomness), strict=True):
-            factors.inputs.add_(inputs)
-            factors.outputs.add_(outputs)
-        network.count.add_(batch.size)
+def add_kronecker_factors(network: KroneckerPosterior, data: Iterable[Batch], randomness: Randomness) -> None:
+    def measure(batch: Batch) -> list[Tensor]:
+        return [*kronecker_sums(network, batch, randomness), network.theta.new_full((), batch.size).double()]
+
+    *sums, count = summed(network, data, measure)
+    stored = [each.inputs for each in network.factors] + [each.outputs for each in network.factors]
+    for factor, total in zip(stored, sums, strict=True):
+        factor.add_(total)
+    network.count.add_(count.round().long())

@@ -1,60 +1,105 @@
-"""The one training step that every method shares."""
+"""The live learner, which every driver shares: our Trainer, the user's, and a bare loop."""
 
-from collections.abc import Iterable
+import collections
+import contextlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from priorloop.batch import Batch
-from priorloop.methods.parts import Prior, Step, Update
-from priorloop.networks import Network
-from priorloop.networks.likelihood import negative_log_likelihood
+from priorloop.methods.losses import Likelihood
+from priorloop.methods.parts import Loss, Prior, Step, Update
+from priorloop.models import MLP, ModuleModel
+from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
 
 
 class Learner(nn.Module):
-    """Descends on loss = NLL + the prior's penalty, for every member of a stack."""
+    """Descends on the loss plus the prior's penalty, for every member of a stack.
+
+    A driver calls `begin_task`, `learn` for each minibatch, `absorb` whenever θ* ← θ is due, and `end_task`.
+    """
 
     def __init__(
         self,
-        network: Network,
+        network: Posterior,
         prior: Prior[Any],
         update: Update[Any],
         randomness: Randomness,
+        loss: Loss[Any] | None = None,
+        recursion: str = "none",
         steps: int = 1,
         warm_start: int = 0,
     ) -> None:
-        """Each minibatch gets `steps` steps. The first `warm_start` train an ordinary network."""
+        """θ* ← θ is due after each "task" or "minibatch", or never. `warm_start` minibatches go unsampled."""
         super().__init__()
-        self.network = network
-        self.prior = prior
-        self.update = update
-        self.randomness = randomness
-        self.steps = steps
-        self.warm_start = warm_start
-        # Inference mode trims every operation's overhead, but a part from outside might use autograd.
-        self._inference = all(type(part).__module__.startswith("priorloop.") for part in (prior, update))
+        self.network, self.prior, self.update, self.loss = network, prior, update, loss or Likelihood(network)
+        self.randomness, self.recursion, self.steps, self.warm_start = randomness, recursion, steps, warm_start
+        self.minibatches = self.tasks = 0
+        """How many it has learnt in its whole life."""
+        self.tracks_steps = type(prior).track is not Prior.track
+        # Inference mode trims every operation's overhead, but it rules out autograd, which an outside part may use.
+        ours = all(type(part).__module__.startswith("priorloop.") for part in (prior, update))
+        self._inference = ours and type(self.loss) is Likelihood and isinstance(network.model, MLP)
+
+    def begin_task(self, size: int) -> None:
+        """Start or resume a task of `size` examples."""
+        # Running statistics would forget whatever the prior does.
+        self.network.model.hold_statistics(self.recursion != "none" and self.tasks > 0)
+        for part in (self.prior, self.update, self.loss):
+            part.prepare(self.network, size)
+
+    def learn(self, batch: Batch, take_step: Callable[[Batch, bool], Tensor] | None = None) -> list[Tensor]:
+        """Take a minibatch's steps, and return each member's loss before each. `take_step` stands in for `step`."""
+        self.randomness.seek("step", self.minibatches)
+        losses = [(take_step or self.step)(batch, self.minibatches < self.warm_start) for _ in range(self.steps)]
+        self.minibatches += 1
+        return losses
 
     def step(self, batch: Batch, warm: bool = False, costs: dict[str, Tensor] | None = None) -> Tensor:
-        """Take one step, and return each member's NLL before it. The cost's terms are added to `costs`."""
-        with torch.inference_mode(self._inference):
-            return self._step(batch, warm, costs)
-
-    def _step(self, batch: Batch, warm: bool, costs: dict[str, Tensor] | None) -> Tensor:
-        network = self.network
-        trace = network.forward(batch.inputs) if warm else network.training_pass(batch.inputs, self.randomness)
-        step = Step(network, batch, trace, self.randomness)
-        loss, at_logits = negative_log_likelihood(trace.logits, batch)
-        if costs is not None:
-            costs.update(likelihood_term=loss * batch.size, **self.prior.cost_terms(step))
-        gradient = network.gradient(trace, at_logits)
-        rate = self.update.rate(step)
-        regularised = gradient if warm else self.prior.regularise(gradient, rate, step)
-        change = self.update.change(regularised, rate, step)
-        self.prior.track(gradient, change)
-        network.move(change)
+        """The one training step of every method. The cost's terms are added to `costs`."""
+        network, prior, update = self.network, self.prior, self.update
+        with torch.inference_mode() if self._inference else contextlib.nullcontext():
+            trace = network.training_pass(batch.inputs, self.randomness, sampled=not warm)
+            step = Step(network, batch, trace, self.randomness)
+            loss, gradient = self.loss.value_and_gradient(step)
+            if costs is not None:
+                costs.update(likelihood_term=loss * batch.size, **prior.cost_terms(step))
+            rate = update.rate(step)
+            pulled = gradient if warm else self.pull(gradient, rate if update.can_overshoot else 0 * rate, step)
+            self.move(update.change(pulled, rate, step), gradient)
         return loss
 
+    def pull(self, gradient: Tensor, rate: Tensor, step: Step[Any]) -> Tensor:
+        """The half of a step that comes before the optimiser. `gradient` survives it if `move` will need it."""
+        return self.prior.regularise(gradient.clone() if self.tracks_steps else gradient, rate, step)
+
+    def move(self, proposed: Tensor, gradient: Tensor) -> None:
+        """The half that comes after."""
+        change = self.prior.scale(proposed, self.network)
+        self.prior.track(gradient, change)
+        self.network.move(change)
+
     def absorb(self, data: Iterable[Batch]) -> None:
-        self.prior.absorb(self.network, data, self.randomness)
+        """θ* ← θ. Each part may go through `data` once or more."""
+        for part in (self.prior, self.update, self.loss):
+            part.absorb(self.network, data, self.randomness)
+
+    def end_task(self) -> None:
+        self.update.finish_task(self.network)
+        self.tasks += 1
+
+    def treatment(self) -> list[str]:
+        """How each kind of a module's layers is treated, a line each. The MLP needs none."""
+        if not isinstance(model := self.network.model, ModuleModel):
+            return []
+        groups = collections.defaultdict(list)
+        for block in model.blocks:
+            groups[f"{block.layer}: {self.prior.treatment(self.network, block)}"].append(block.name)
+        statistics = "follow the data" if self.recursion == "none" else "fixed after the first task"
+        groups[f"Running statistics: {statistics}"] = list(model.running_norms())
+        groups["Frozen: left alone, and not stored"] = list(model.frozen())
+        more = {how: f" and {len(names) - 3} more" if len(names) > 3 else "" for how, names in groups.items()}
+        return [f"{how} ({', '.join(names[:3])}{more[how]})" for how, names in groups.items() if names]

@@ -1,64 +1,91 @@
-"""The two kinds of part that a method's recipe picks besides its network: a prior and an update rule.
+"""The parts that a method's recipe picks besides its posterior: a prior, an update rule and a loss.
 
-Every number in a part's recipe reaches it as a (members, 1) tensor. State that must outlive a
-checkpoint is an `nn.Buffer` whose first axis is the member. A step changes state in place, and reads no
-value back from the device, so that it can be replayed as a CUDA graph.
+A number in a part's recipe reaches it as a (members, 1) tensor, unless its parameter is annotated `int`. State
+that must outlive a checkpoint is an `nn.Buffer` whose first axis is the member, or that starts empty and grows. A
+step changes state in place, and reads no value back from the device, so that it can be replayed as a CUDA graph.
 """
 
 from collections.abc import Iterable
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from priorloop.batch import Batch
-from priorloop.networks import Network, Trace
+from priorloop.models import Block, Trace
+from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
 
-N = TypeVar("N", bound=Network)
-"""The kind of network that a part works on."""
+N = TypeVar("N", bound=Posterior)
+"""The kind of posterior that a part works on."""
 
 
-class Step(NamedTuple, Generic[N]):
+@dataclass
+class Step(Generic[N]):
     """What parts may look at during one gradient step."""
 
     network: N
     batch: Batch
     trace: Trace
     randomness: Randomness
+    passes: list[tuple[Trace, Tensor]] = field(default_factory=list)
+    """The passes that the loss has asked for, each with the logits that it was given."""
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        """For a loss: the logits of other inputs, which its gradient will flow through as well."""
+        return self.track(self.network.training_pass(inputs, self.randomness))
+
+    def track(self, trace: Trace) -> Tensor:
+        self.passes.append((trace, logits := trace.logits.detach().requires_grad_()))
+        return logits
 
 
-class Prior(nn.Module, Generic[N]):
-    """What is remembered of earlier data. This base class remembers nothing."""
-
+class Part(nn.Module, Generic[N]):
     def __init__(self, network: N) -> None:
         super().__init__()
 
     def prepare(self, network: N, task_size: int) -> None:
         """Derive what a task's steps need from the state. It is called again on resuming."""
 
-    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[N]) -> Tensor:
-        """Add the prior's pull to the NLL's gradient, damped where a step of `rate` would overshoot."""
-        return gradient
-
-    def track(self, gradient: Tensor, change: Tensor) -> None:
-        """See the NLL's gradient, and the change to the parameters that followed."""
-
     def absorb(self, network: N, data: Iterable[Batch], randomness: Randomness) -> None:
         """θ* ← θ: take the posterior that was just fitted to `data` as the prior."""
+
+
+class Prior(Part[N]):
+    """What is remembered of earlier data. This base class remembers nothing."""
+
+    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[N]) -> Tensor:
+        """Add the prior's pull to the gradient, in place or not, damped where a step of `rate` would overshoot."""
+        return gradient
+
+    def scale(self, change: Tensor, network: N) -> Tensor:
+        """Reshape the change that the update rule proposes. An optimiser such as Adam would undo a scaled gradient."""
+        return change
+
+    def track(self, gradient: Tensor, change: Tensor) -> None:
+        """See the loss's gradient, and the change to the parameters that followed."""
 
     def cost_terms(self, step: Step[N]) -> dict[str, Tensor]:
         """This minibatch's share of the prior's part in the cost, for the curves."""
         return {}
 
+    def treatment(self, network: N, block: Block) -> str:
+        """What is kept of a block, in a few words."""
+        return network.treatment(block)
 
-class Update(nn.Module, Generic[N]):
+
+class Update(Part[N]):
     """How a gradient becomes a change to the parameters. This base class is θ ← θ − rate·gradient.
 
     The rate falls linearly to 0 over the last `anneal` of each task.
     """
 
+    can_overshoot = True
+    """Whether a step grows with the gradient. If not, no prior need damp it."""
+
     def __init__(self, network: N, lr: Tensor, anneal: Tensor | None = None) -> None:
-        super().__init__()
+        super().__init__(network)
         self.lr = lr[:, None]
         self.anneal = None if anneal is None else anneal[:, None]
 
@@ -74,6 +101,23 @@ class Update(nn.Module, Generic[N]):
 
     def finish_task(self, network: N) -> None:
         """Forget what belongs to the task that has ended, such as momentum."""
+
+
+class Loss(Part[N]):
+    """What a step descends on, written forwards."""
+
+    def forward(self, logits: Tensor, step: Step[N]) -> Tensor:
+        """Each member's loss, from the minibatch's (members, classes, samples, examples) logits."""
+        raise NotImplementedError
+
+    def value_and_gradient(self, step: Step[N]) -> tuple[Tensor, Tensor]:
+        """Autograd carries the loss to the logits of each pass, and the model from there to `theta`."""
+        with torch.enable_grad():
+            value = self(step.track(step.trace), step)
+            traces, logits = zip(*step.passes, strict=True)
+            at_logits = torch.autograd.grad(value.sum(), logits, materialize_grads=True)
+        first, *rest = map(step.network.gradient, traces, (each.detach() for each in at_logits))
+        return value.detach(), sum(rest, first)
 
 
 def without_overshoot(gradient: Tensor, rate: Tensor, stiffness: Tensor) -> Tensor:

@@ -11,33 +11,34 @@ from torch import Tensor, nn
 
 from priorloop.batch import Batch
 from priorloop.methods.parts import Prior, Step, without_overshoot
-from priorloop.networks import GaussianNetwork
+from priorloop.posteriors import GaussianPosterior
 from priorloop.randomness import Randomness
 
 LOG_2PI = math.log(2 * math.pi)
 
 
-class GaussianPrior(Prior[GaussianNetwork]):
-    """N(μ*, σ*²) for each weight, from N(0, sigma²). Absorbing is θ* ← θ (Son, Kim and Zhang 2016).
+class GaussianPrior(Prior[GaussianPosterior]):
+    """N(μ*, σ*²) for each weight, from N(0, sigma²), or about a module's own weights.
 
+    Absorbing is θ* ← θ (Son, Kim and Zhang 2016).
     KL = Σ log(σ*/σ) + (σ² + (μ − μ*)²)/(2σ*²) − ½, and its gradient is taken in closed form.
     """
 
-    def __init__(self, network: GaussianNetwork, sigma: Tensor, kl_weight: Tensor, recursion: str) -> None:
+    def __init__(self, network: GaussianPosterior, sigma: Tensor, kl_weight: Tensor, recursion: str) -> None:
         super().__init__(network)
         self.kl_weight = kl_weight
         self.per_minibatch = recursion == "minibatch"
-        self.mean = nn.Buffer(torch.zeros_like(network.mean))
+        self.mean = nn.Buffer(network.mean.clone() if network.model.starts_at_prior else torch.zeros_like(network.mean))
         self.variance = nn.Buffer(sigma.square().expand_as(network.mean).clone())
 
-    def absorb(self, network: GaussianNetwork, data: Iterable[Batch], randomness: Randomness) -> None:
+    def absorb(self, network: GaussianPosterior, data: Iterable[Batch], randomness: Randomness) -> None:
         self.mean.copy_(network.mean)
         self.variance.copy_(network.variance)
 
     def weight(self, batch: Batch) -> Tensor:
         return self.kl_weight / (batch.size if self.per_minibatch else batch.task_size)
 
-    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianNetwork]) -> Tensor:
+    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianPosterior]) -> Tensor:
         network, weight = step.network, self.weight(step.batch)
         stiffness = torch.empty_like(gradient)
         at_mean, at_rho = gradient.unbind(1)
@@ -48,7 +49,7 @@ class GaussianPrior(Prior[GaussianNetwork]):
         torch.mul(outward.add_(inward).mul_(network.slope), network.slope, out=stiffness[:, 1])
         return without_overshoot(gradient, rate, stiffness)
 
-    def cost_terms(self, step: Step[GaussianNetwork]) -> dict[str, Tensor]:
+    def cost_terms(self, step: Step[GaussianPosterior]) -> dict[str, Tensor]:
         """E[log q(w|θ)] and E[−log P(w)], whose sum is the KL."""
         share = (self.weight(step.batch) * step.batch.size)[:, 0].double()
         log_posterior = -0.5 * (step.network.variance.log() + LOG_2PI + 1)
@@ -57,7 +58,7 @@ class GaussianPrior(Prior[GaussianNetwork]):
             "prior_term": share * self.cross_entropy(step.network).sum(1, dtype=torch.float64),
         }
 
-    def cross_entropy(self, network: GaussianNetwork) -> Tensor:
+    def cross_entropy(self, network: GaussianPosterior) -> Tensor:
         distance = network.variance + (network.mean - self.mean).square()
         return 0.5 * (self.variance.log() + LOG_2PI + distance / self.variance)
 
@@ -70,7 +71,7 @@ class MixturePrior(GaussianPrior):
 
     WIDE_SHARE, WIDE_VARIANCE = 0.2, 100.0
 
-    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianNetwork]) -> Tensor:
+    def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianPosterior]) -> Tensor:
         network, weight = step.network, self.weight(step.batch)
         noise = step.randomness.noise(1, self.mean.shape[1])[:, 0]
         offset = torch.addcmul(network.mean - self.mean, network.sigma, noise)
@@ -80,7 +81,7 @@ class MixturePrior(GaussianPrior):
         gradient[:, 1].addcmul_(pull.mul_(noise).sub_(1 / network.sigma), network.slope * weight)
         return gradient
 
-    def cross_entropy(self, network: GaussianNetwork) -> Tensor:
+    def cross_entropy(self, network: GaussianPosterior) -> Tensor:
         """By three-point Gauss-Hermite quadrature, so that drawing a curve uses up no noise."""
         nodes = torch.tensor([-(3**0.5), 0, 3**0.5], device=self.mean.device)[:, None, None]
         offset = network.mean - self.mean + nodes * network.sigma
@@ -97,6 +98,6 @@ class MixturePrior(GaussianPrior):
 
 
 def variational_prior(
-    network: GaussianNetwork, kind: str, sigma: Tensor, kl_weight: Tensor, recursion: str
+    network: GaussianPosterior, kind: str, sigma: Tensor, kl_weight: Tensor, recursion: str
 ) -> GaussianPrior:
     return {"gaussian": GaussianPrior, "mixture": MixturePrior}[kind](network, sigma, kl_weight, recursion)

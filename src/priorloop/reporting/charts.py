@@ -7,7 +7,7 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
-from priorloop.reporting.summary import Estimate, Setting, Summary
+from priorloop.reporting.summary import Estimate, RunGroup, Summary
 from priorloop.storage.results import HISTORY_FILE
 
 MOST_CURVES = 8
@@ -84,11 +84,11 @@ def trade_off(summary: Summary) -> Figure | None:
     return figure
 
 
-def _leading(summary: Summary) -> Sequence[Setting]:
+def _leading(summary: Summary) -> Sequence[RunGroup]:
     return (summary.ranking or summary.settings)[:MOST_CURVES]
 
 
-def _label(summary: Summary, setting: Setting) -> str:
+def _label(summary: Summary, setting: RunGroup) -> str:
     name = summary.name(setting)
     return name if len(name) <= 48 else f"{name[:20]}…{name[-27:]}"
 

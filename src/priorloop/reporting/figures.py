@@ -28,9 +28,9 @@ def draw_figures(record: Record, schema: Schema) -> dict[str, bytes]:
     with house_style():
         figures = {"accuracy": _accuracy(record), "cost": _cost(record), "matrix": _matrix(record)}
         rows = {f"step {step:,}": weights.numpy() for step, weights in record.weights.items()}
-        figures["weights"] = _mosaic(
-            "Mean weights of the first layer, each row on its own scale", rows, schema, units, signed=True
-        )
+        if rows:
+            title = "Mean weights of the first layer, each row on its own scale"
+            figures["weights"] = _mosaic(title, rows, schema, units, signed=True)
         if record.sigma is not None:
             figures["sigma"] = _mosaic(
                 "Posterior σ of the first layer", {"": record.sigma.numpy()}, schema, units, signed=False

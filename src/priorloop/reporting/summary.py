@@ -16,9 +16,9 @@ import mpmath
 from priorloop.settings.model import identity
 from priorloop.storage.results import METRICS, Results, load_results
 
-PROTOCOL_KEYS = re.compile(r"scenario|tasks|angle|init|data|data\.(?!standardize).*")
+PROTOCOL_KEYS = re.compile(r"scenario|tasks|angle|at_once|init|data|data\.(?!standardize).*")
 """These set the problem. Scores on different problems are not ranked together."""
-LEADING_KEYS = ("method", "scenario", "data", "data.train", "data.test", "data.root", "init", "activation")
+LEADING_KEYS = ("method", "model", "scenario", "data", "data.train", "data.test", "data.root", "init", "activation")
 """Choices that bring defaults or data of their own."""
 ABSENT = "–"
 
@@ -48,7 +48,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass
-class Setting:
+class RunGroup:
     """Runs that differ only in their seed."""
 
     keys: dict[str, str]
@@ -66,13 +66,13 @@ class Setting:
 
 class Summary:
     def __init__(self, folders: Iterable[Path]) -> None:
-        settings: dict[str, Setting] = {}
+        settings: dict[str, RunGroup] = {}
         for folder in folders:
             results = load_results(folder)
             keys = {key: _spell(value) for key, value in identity(results["config"]).items() if key != "seed"}
             if inputs := results.get("inputs"):
                 keys["data.digest"] = f"{zlib.crc32(' '.join(inputs.values()).encode()):08x}"
-            setting = settings.setdefault(json.dumps(keys, sort_keys=True), Setting(keys, {}, []))
+            setting = settings.setdefault(json.dumps(keys, sort_keys=True), RunGroup(keys, {}, []))
             # The same seed run twice is no second sample.
             if setting.runs.setdefault(results["config"]["seed"], results) is results:
                 setting.folders.append(folder)
@@ -94,7 +94,7 @@ class Summary:
                 chosen.append(key)
         return chosen
 
-    def _rank(self) -> list[Setting]:
+    def _rank(self) -> list[RunGroup]:
         """Best first, on validation data alone. It is empty where that cannot be done fairly."""
         problems = {
             frozenset(pair for pair in each.keys.items() if PROTOCOL_KEYS.fullmatch(pair[0])) for each in self.settings
@@ -109,10 +109,10 @@ class Summary:
         }
         return sorted(self.settings, key=lambda each: order[id(each)], reverse=True)
 
-    def _complete(self, setting: Setting) -> bool:
+    def _complete(self, setting: RunGroup) -> bool:
         return len(setting.runs) == self._most_seeds
 
-    def name(self, setting: Setting) -> str:
+    def name(self, setting: RunGroup) -> str:
         return " ".join(f"{key}={setting.keys[key]}" for key in self.varied or ["method"] if key in setting.keys)
 
     def verdict(self) -> str:

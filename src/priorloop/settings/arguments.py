@@ -5,7 +5,7 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-GROUPS = ("method", "scenario", "data", "logger", "experiment")
+GROUPS = ("method", "scenario", "data", "model", "logger", "experiment")
 PATH_KEYS = ("init", "data.root", "data.train", "data.test", "data.label", "data.ignore")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 

@@ -13,6 +13,12 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
     for key, reason in recipe.get("refuses", {}).items():
         if values.get(key):
             raise PriorloopError(f"{key} cannot be used with {method}: {reason}.")
+    if "model" not in values and values["trainer"].get("precision") == "bf16-mixed":
+        raise PriorloopError("trainer.precision=bf16-mixed is for modules. The MLP always trains in 32 bits.")
+    if "model" in values and values["cuda_graph"]:
+        raise PriorloopError(
+            "cuda_graph=true is for the MLP. A module's step reseeds its dropout, which a graph cannot."
+        )
     for key, most in recipe.get("at_most", {}).items():
         if values[key] > most:
             raise PriorloopError(f"{key}={values[key]:g}: {method} needs a value from 0 to {most}.")
@@ -27,6 +33,11 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
 
 def check_origin(values: dict[str, Any], recipe: dict[str, Any], typed: set[str], origin: dict[str, Any]) -> None:
     """`origin` is the config of the model to go on from."""
+    ours, theirs = (config.get("model", {"name": "mlp"})["name"] for config in (values, origin))
+    if ours != theirs:
+        remedy = "Name it again, with model= or model._target_=." if theirs == "own" else "Drop the key."
+        theirs = "a module of your own" if theirs == "own" else theirs
+        raise PriorloopError(f"model={ours}: the model to go on from is {theirs}. {remedy}")
     for key in FIXED_BY_INIT:
         if values.get(key) != origin.get(key):
             raise PriorloopError(

@@ -26,7 +26,11 @@ CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.
 ALWAYS_USED = frozenset([*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)]) - {
     "evaluations"
 }
-INHERITED_PARTS = ("network", "prior", "update", "learner", "recursion", "stream")
+INHERITED_PARTS = ("network", "prior", "update", "loss", "learner", "recursion", "stream")
+MLP_KEYS = ("hidden", "activation", "dropout", "init_scale", "init_sd")
+BUILT_IN_MODULES = ("cnn", "alexnet")
+OPEN_KEYS = ("hydra.", "trainer.callbacks.", "trainer.logger.")
+"""Whatever is typed under these is for another library to check."""
 SIZE_RULES = {"epochs": "min_steps", "batch_size": "min_batches"}
 
 
@@ -91,10 +95,15 @@ def _settle(
         from priorloop.storage.checkpoint import load_finished  # needs torch
 
         inherited = load_finished(Path(init)).config
-    if inherited and "method" not in typed:
-        config = hydra.compose("config", [*overrides, f"method={inherited['method']}"])
-    raw: Any = OmegaConf.to_container(config.recipe)
-    used = _mentioned(raw) | ALWAYS_USED
+    if inherited and (choices := _inherited_choices(inherited, typed)):
+        config = hydra.compose("config", [*overrides, *choices])
+    own = "_target_" in config.model or config.model.get("name") == "own"
+    raw = _recipe_for_module(config, own) if own or config.model.get("name") != "mlp" else _unresolved(config.recipe)
+    used = (
+        _mentioned(raw)
+        | ALWAYS_USED
+        | {key for key in typed if key.startswith((*OPEN_KEYS, *(["model."] if own else [])))}
+    )
     # A default may look up a typed key, as lr does the activation, so typed keys are checked first.
     validate(_values(config, used & typed))
     if inherited:
@@ -106,11 +115,42 @@ def _settle(
         if key in typed and rule not in typed:
             config[rule] = 0
     values = validate(_values(config, used))
+    if own:
+        values["model"] = _resolved(config.model) | {"name": "own"}
     recipe: Any = OmegaConf.to_container(OmegaConf.create({**values, "recipe": raw}).recipe, resolve=True)
     check_combinations(values, recipe, typed)
     if inherited:
         check_origin(values, recipe, typed, inherited)
-    return Settings(values, recipe), used
+    return Settings(values, recipe, frozenset(_mentioned(raw["prior"]))), used
+
+
+def _inherited_choices(inherited: dict[str, Any], typed: set[str]) -> list[str]:
+    """A built-in module is inherited by its name. The user's own never is, or a checkpoint could run code."""
+    choices, model = [] if "method" in typed else [f"method={inherited['method']}"], inherited.get("model", {})
+    if model.get("name") in BUILT_IN_MODULES and "model" not in typed:
+        choices.append(f"model={model['name']}")
+    if model.get("name") == "cnn" and "model.dropout" not in typed:
+        choices.append(f"++model.dropout={float(model['dropout'])}")
+    return choices
+
+
+def _recipe_for_module(config: DictConfig, own: bool) -> Any:
+    """A module takes the place of the MLP's keys, and gets the rates that suit ReLU."""
+    if not own and config.model.get("name") not in BUILT_IN_MODULES:
+        raise PriorloopError("model: a file of your own needs a _target_, which names an nn.Module or its factory.")
+    config.activation, config.recipe.family = "relu", "module"
+    raw = _unresolved(config.recipe)
+    raw["network"] = {key: value for key, value in raw["network"].items() if key not in MLP_KEYS}
+    raw["stream"] |= {"pass_rows": "${batch_size}", "absorbed_examples": "${absorbed_examples}"}
+    return raw | ({"model": {"name": "own"}} if own else {})
+
+
+def _unresolved(node: DictConfig) -> Any:
+    return OmegaConf.to_container(node)
+
+
+def _resolved(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
 
 
 def _mentioned(recipe: object) -> set[str]:
@@ -118,11 +158,9 @@ def _mentioned(recipe: object) -> set[str]:
 
 
 def _values(config: DictConfig, keys: set[str]) -> dict[str, Any]:
-    values = {key: config[key] for key in config if key in keys or key in ("data", "trainer")}
-    plain: Any = {
-        key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-        for key, value in values.items()
-    }
+    plain = {key: _resolved(config[key]) for key in config if key in keys or key in ("data", "trainer")}
+    if "_target_" in plain.get("model", {}) or plain.get("model", {}).get("name") == "mlp":
+        del plain["model"]  # the user's own arguments are not ours to check
     plain["data"] = {key: value for key, value in plain["data"].items() if key == "name" or f"data.{key}" in keys}
     return dict(plain)
 
@@ -139,7 +177,9 @@ def _why_unused(key: str, settings: Settings, used: set[str]) -> str:
         owner = f"method={config['method']}"
         if key.startswith("data."):
             owner = f"data={config['data']['name']}"
-        elif key in ("tasks", "angle"):
+        elif key.startswith(("model.", "absorbed_examples")) or (key in MLP_KEYS and "model" in config):
+            owner = f"model={config.get('model', {'name': 'mlp'})['name']}"
+        elif key in ("tasks", "angle", "at_once"):
             owner = f"scenario={config['scenario']}"
         return f"{owner} does not use {key}, so it would change nothing. Remove it, or choose another."
     if key.startswith("trainer."):

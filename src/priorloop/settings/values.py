@@ -46,13 +46,19 @@ class _Data(_Strict):
     holdout: Annotated[PartShare, Field(gt=0)] = 0.2
 
 
+class _BuiltInModel(_Strict):
+    dropout: PartShare = 0
+
+
 class _Trainer(_Strict):
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     devices: Literal[1, "auto"] | Annotated[list[Whole], Field(min_length=1, max_length=1)] = 1
     enable_progress_bar: bool = True
     deterministic: bool = False
     benchmark: bool = False
-    precision: Literal[32, "32", "32-true"] = 32
+    precision: Literal[32, "32", "32-true", "bf16-mixed"] = 32
+    callbacks: dict[str, Any] | list[Any] | None = None
+    logger: dict[str, Any] | list[Any] | None = None
     profiler: Literal["simple", "advanced"] | None = None
 
 
@@ -62,6 +68,7 @@ class _Values(_Strict):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     init: File | None = None
     data: _Data = _Data.model_construct()
+    model: _BuiltInModel = _BuiltInModel.model_construct()
     trainer: _Trainer = _Trainer.model_construct()
     checkpoint_seconds: NonNegative = 0
     cuda_graph: bool = False
@@ -75,6 +82,10 @@ class _Values(_Strict):
     min_steps: Whole = 0
     min_batches: Whole = 0
     replay: Whole = 0
+    at_once: bool = False
+    flip: bool = False
+    crop: Annotated[Whole, Field(le=1000)] = 0
+    absorbed_examples: Count | None = None
 
     hidden: Annotated[list[Count], BeforeValidator(_as_list), Field(max_length=100)] = []
     activation: Literal["sigmoid", "relu", "tanh"] = "sigmoid"
@@ -98,6 +109,8 @@ class _Values(_Strict):
     output_damping: NonNegative = 1
     decay: NonNegative = 0
     memory: Positive = 1
+    temperature: Positive = 1
+    threshold: Annotated[float, Field(ge=0, le=0.9999)] = 0
 
     optimizer: Literal["sgd", "momentum", "adam"] = "sgd"
     lr: Positive = 1
@@ -114,8 +127,9 @@ TRAINER_KEYS = frozenset(_Trainer.model_fields)
 KNOWN_KEYS = frozenset(
     [field.alias or name for name, field in _Values.model_fields.items()]
     + [f"data.{name}" for name in _Data.model_fields]
+    + [f"model.{name}" for name in _BuiltInModel.model_fields]
     + [f"trainer.{name}" for name in TRAINER_KEYS]
-) - {"data", "trainer"}
+) - {"data", "model", "trainer"}
 
 
 def validate(values: dict[str, Any]) -> dict[str, Any]:
@@ -125,5 +139,5 @@ def validate(values: dict[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         problem = error.errors()[0]
         path = problem["loc"]
-        key = ".".join(map(str, path[: 2 if path[0] in ("data", "trainer") else 1]))
+        key = ".".join(map(str, path[: 2 if path[0] in ("data", "model", "trainer") else 1]))
         raise PriorloopError(f"{key}={problem['input']}: {problem['msg'].replace('Input', 'the value')}.") from None

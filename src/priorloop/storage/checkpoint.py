@@ -1,7 +1,7 @@
 """model.ckpt: one member's whole state, as tensors and plain values only."""
 
 import io
-import itertools
+import math
 import re
 import zipfile
 from dataclasses import dataclass, field
@@ -9,16 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from priorloop.data.readers.chunk import MAX_FEATURES
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
-from priorloop.networks import Network, build_network
+from priorloop.models import Model, ModuleModel
+from priorloop.posteriors import Posterior
+from priorloop.posteriors.recipe import POSTERIORS, draw_up
+from priorloop.posteriors.state import STATISTICS, MisfitError, restore
 from priorloop.randomness import Randomness
 from priorloop.storage.atomic import write
+from priorloop.storage.migration import MIGRATIONS
 from priorloop.storage.results import check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -43,12 +48,14 @@ class Record:
 class Checkpoint:
     config: dict[str, Any]
     network: dict[str, Any]
-    """The network's kind and arguments."""
+    """The posterior's kind and arguments, and the MLP's."""
+    model: dict[str, Any]
+    """A built-in model's name and arguments, or the name "own". A module adds a digest of its frozen weights."""
     schema: Schema
     seen_classes: list[int]
     heads: list[list[int]] | None
     state_dict: dict[str, Tensor]
-    """The learner's state, without the member axis."""
+    """The learner's state, without the member axis. What has a value for each weight is keyed `name:block`."""
     replay: list[Tensor]
     """Kept inputs and labels, or nothing."""
     minibatches: int
@@ -56,12 +63,50 @@ class Checkpoint:
     tasks: int
     finished: bool
     record: Record
+    source: str = "the checkpoint"
+    """Its file, for messages. It is not stored."""
 
-    def build_network(self) -> Network:
-        network = build_network(self.network, self.schema.shape, len(self.schema.classes), Randomness([0]))
-        own = {name: tensor for name, tensor in self.state_dict.items() if name.startswith("network.")}
-        network.load_state_dict({name.removeprefix("network."): tensor[None] for name, tensor in own.items()})
+    def build_network(self, module: nn.Module | None = None) -> Posterior:
+        """The stored posterior. `module` is the user's own, which a checkpoint cannot name."""
+        if (module is None) == (self.model["name"] == "own"):
+            raise PriorloopError(
+                f"{self.source} is of a module of your own, which it does not name. Give it as model=."
+                if module is None
+                else f"{self.source} is of priorloop's own {self.model['name']}. Remove model=."
+            )
+        own = {
+            name.removeprefix("network."): each
+            for name, each in self.state_dict.items()
+            if name.startswith(("network.", STATISTICS))
+        }
+        try:
+            blueprint = draw_up(self.network, self.model, self.schema, self.config["seed"], module)
+            self.check_model(blueprint.model, may_grow=False)
+            network = blueprint.build(Randomness([0]))
+            restore(network, network.model, [own])
+        except (MisfitError, KeyError, TypeError, ValueError, RuntimeError):
+            raise _damaged(self.source) from None
         return network
+
+    def check_model(self, model: Model, may_grow: bool) -> None:
+        """Refuse a model of other blocks. If it `may_grow`, they may have more outputs."""
+        stored = {
+            name.partition(":")[2]: each.shape[1:]
+            for name, each in self.state_dict.items()
+            if name.startswith("network.theta:")
+        }
+        shapes = {block.name: block.shape for block in model.blocks}
+        for name in stored | shapes:
+            old, new = stored.get(name), shapes.get(name)
+            if not (old and new and old[1] == new[1] and (old[0] <= new[0] if may_grow else old[0] == new[0])):
+                if self.model["name"] != "own":
+                    raise _damaged(self.source)
+                there, here = (" × ".join(map(str, shape)) if shape else "absent or frozen" for shape in (old, new))
+                raise PriorloopError(
+                    f"{self.source} is of another architecture: {name} is {there} there, and {here} here."
+                )
+        if isinstance(model, ModuleModel) and model.frozen_digest() != self.model.get("frozen"):
+            raise PriorloopError(f"{self.source} was trained with other frozen weights than this module has.")
 
     def save(self, path: Path) -> None:
         content = vars(self) | {
@@ -69,6 +114,7 @@ class Checkpoint:
             "schema": vars(self.schema),
             "record": vars(self.record),
         }
+        del content["source"]
         buffer = io.BytesIO()  # torch hides a full disk behind its own errors
         torch.save(content, buffer)
         write(path, buffer.getbuffer())
@@ -84,29 +130,39 @@ def load(path: Path) -> Checkpoint:
             if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size or archive.testzip():
                 raise ValueError
         content = torch.load(path, map_location="cpu", weights_only=True)
-        check_version(path, content.pop("format_version"), FORMAT_VERSION)
-        checkpoint = Checkpoint(
-            **content | {"schema": Schema(**content["schema"]), "record": Record(**content["record"])}
-        )
-        _check_contents(checkpoint, path.stat().st_size)
+        check_version(path, version := content.pop("format_version"), FORMAT_VERSION)
+        _check_contents(content, path.stat().st_size)
+        for migrate in MIGRATIONS[version - 1 :]:
+            content = migrate(content)
+        parts = {"schema": Schema(**content["schema"]), "record": Record(**content["record"]), "source": str(path)}
+        checkpoint = Checkpoint(**content | parts)
     except (PriorloopError, MemoryError, PermissionError):
         raise
     except Exception:  # a damaged archive can fail in nearly any way
-        raise PriorloopError(f"{path} is damaged, or is not a priorloop checkpoint.") from None
+        raise _damaged(path) from None
     return checkpoint
 
 
-def _check_contents(checkpoint: Checkpoint, file_size: int) -> None:
-    config = checkpoint.config
+def _damaged(source: object) -> PriorloopError:
+    return PriorloopError(f"{source} is damaged, or is not a priorloop checkpoint.")
+
+
+def _check_contents(content: dict[str, Any], file_size: int) -> None:
+    config = content["config"]
     # `init=` hands these to Hydra, which would follow a path or an interpolation.
-    inherited = {key: value for key, value in config.items() if key not in ("data", "init")}
+    inherited = {key: value for key, value in config.items() if key not in ("data", "init", "trainer")}
     if not re.fullmatch(r"[\w-]+", config["method"]) or "${" in repr(inherited):
         raise ValueError
-    # Only a network that the file could really hold is built. Patch filters are the most compact kind.
-    widths = [checkpoint.schema.width, *checkpoint.network["hidden"], len(checkpoint.schema.classes)]
-    if sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)) > 100 * file_size:
+    # Only what the file could really hold is built. Patch filters are the most compact weights.
+    network, width = content["network"], math.prod(content["schema"]["shape"])
+    claimed = sum(tensor.numel() for tensor in content["state_dict"].values())
+    first_layer = width * next(iter(network.get("hidden", ())), 0)
+    if network["kind"] not in POSTERIORS or width > MAX_FEATURES or max(claimed, first_layer / 100) > file_size:
         raise ValueError
-    checkpoint.build_network()
+
+
+def load_if_there(path: Path) -> Checkpoint | None:
+    return load(path) if path.exists() else None
 
 
 def load_finished(path: Path) -> Checkpoint:

@@ -28,7 +28,7 @@ METRICS = (
 Results = dict[str, Any]
 
 
-def check_version(path: Path, version: int, supported: int) -> None:
+def check_version(path: object, version: int, supported: int) -> None:
     if version > supported:
         raise PriorloopError(f"{path} has format {version}, newer than this release's {supported}. Upgrade priorloop.")
 

@@ -12,26 +12,27 @@ CPU_STACK_SIZE = 4
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inspection:
     """What a worker found out about a job before any training."""
 
+    stack_key: str
     on_gpu: bool
     members_that_fit: int
-    minibatches_done: int | None
+    minibatches_done: int | None = None
     """None for a job with no checkpoint."""
-    trained: bool
+    trained: bool = False
 
 
-def plan(jobs: Sequence[tuple[Job, Survey]], workers: int, stack_size: int | None) -> tuple[list[list[Job]], int]:
+def plan(jobs: Sequence[tuple[Job, Inspection]], workers: int, stack_size: int | None) -> tuple[list[list[Job]], int]:
     """The stacks to train, and how many of the workers may train at once."""
     if not jobs:
         return [], 1
     # A GPU is best used by one large stack at a time. The other workers draw figures.
-    on_gpu = any(survey.on_gpu for _, survey in jobs)
-    trainers = 1 if on_gpu else min(workers, *(survey.members_that_fit for _, survey in jobs))
-    groups: dict[object, list[tuple[Job, Survey]]] = {}
-    for job, survey in jobs:
-        groups.setdefault((job.settings.stack_key(), survey.minibatches_done), []).append((job, survey))
+    on_gpu = any(inspection.on_gpu for _, inspection in jobs)
+    trainers = 1 if on_gpu else min(workers, *(inspection.members_that_fit for _, inspection in jobs))
+    groups: dict[object, list[tuple[Job, Inspection]]] = {}
+    for job, inspection in jobs:
+        groups.setdefault((inspection.stack_key, inspection.minibatches_done), []).append((job, inspection))
     stacks = []
     for group in groups.values():
         # Members with one seed share their minibatches and noise, so they are kept together.

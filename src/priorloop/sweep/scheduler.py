@@ -9,7 +9,7 @@ from typing import Any
 from priorloop import machine
 from priorloop.errors import PriorloopError
 from priorloop.experiment.folder import Job
-from priorloop.sweep.planning import Survey, plan
+from priorloop.sweep.planning import Inspection, plan
 from priorloop.sweep.workers import Worker
 
 log = logging.getLogger(__name__)
@@ -20,10 +20,10 @@ WORKER_FILES = 16
 
 
 def _work(name: str, *arguments: object) -> Any:
-    """Call into `work` by name, so that this process never imports torch."""
-    from priorloop.sweep import work
+    """Call into `jobs` by name, so that this process never imports torch."""
+    from priorloop.sweep import jobs
 
-    return getattr(work, name)(*arguments)
+    return getattr(jobs, name)(*arguments)
 
 
 class Scheduler:
@@ -60,14 +60,14 @@ class Scheduler:
         return [errors.get(job.folder) for job in jobs]
 
     def _run(self, jobs: Sequence[Job], errors: dict[object, Exception]) -> None:
-        (surveying,) = _first_done([self.workers[0].submit(_work, "survey", jobs)])
-        surveys: list[Survey] = surveying.result()
-        surveyed = list(zip(jobs, surveys, strict=True))
-        stacks, trainers = plan([pair for pair in surveyed if not pair[1].trained], len(self.workers), self.stack_size)
+        (inspecting,) = _first_done([self.workers[0].submit(_work, "inspect", jobs)])
+        inspections: list[Inspection] = inspecting.result()
+        inspected = list(zip(jobs, inspections, strict=True))
+        stacks, trainers = plan([pair for pair in inspected if not pair[1].trained], len(self.workers), self.stack_size)
         log.info(
             f"Training {sum(map(len, stacks))} jobs in {len(stacks)} stacks, {min(trainers, len(stacks))} at a time."
         )
-        untrained, trained = deque(stacks), deque(job for job, survey in surveyed if survey.trained)
+        untrained, trained = deque(stacks), deque(job for job, inspection in inspected if inspection.trained)
         running: dict[Future[Any], tuple[Worker, list[Job]]] = {}
         done = 0
         while untrained or trained or running:

@@ -47,7 +47,7 @@ def _start(threads: int) -> None:
     prepare_process()
     import torch
 
-    import priorloop.sweep.work  # noqa: F401
+    import priorloop.sweep.jobs  # noqa: F401
 
     torch.set_num_threads(threads)  # its share of the cores, of which a small stack takes one
     gc.freeze()  # libraries last for ever, so the collector need not scan them

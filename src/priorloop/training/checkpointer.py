@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-from priorloop.batch import Batch
 from priorloop.data.stream import Position
 from priorloop.training.guard import DivergenceGuard
 from priorloop.training.module import ContinualModule, StreamCallback
@@ -21,7 +20,7 @@ class Checkpointer(StreamCallback):
         self.save, self.seconds, self.length, self.guard, self.stopwatch = save, seconds, length, guard, stopwatch
         self._due = time.monotonic() + seconds
 
-    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+    def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         started = time.monotonic()
         if started >= self._due and position.number + 1 < self.length:
             with self.stopwatch.paused():

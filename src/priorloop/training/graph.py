@@ -49,13 +49,13 @@ class GraphedStep:
             self._seen[key] = self._seen.get(key, 0) + 1
             if self._seen[key] <= self.EAGER_STEPS:
                 return self.learner.step(batch, warm)
-            fixed = Batch._make(None if tensor is None else tensor.clone() for tensor in batch)
+            fixed = Batch._make(each.clone() if isinstance(each, Tensor) else each for each in batch)
             self._recordings[key] = _Recording(
                 fixed, *self.capture(lambda: self.learner.step(fixed, warm), self.learner)
             )
         recording = self._recordings[key]
         for slot, tensor in zip(recording.batch, batch, strict=True):
-            if slot is not None and tensor is not None:
+            if isinstance(slot, Tensor) and isinstance(tensor, Tensor):
                 slot.copy_(tensor)
         recording.replay()
         return recording.loss.clone()

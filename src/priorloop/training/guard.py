@@ -2,7 +2,6 @@
 
 import torch
 
-from priorloop.batch import Batch
 from priorloop.data.stream import Position
 from priorloop.training.module import ContinualModule, StreamCallback
 
@@ -20,7 +19,7 @@ class DivergenceGuard(StreamCallback):
         self.hopeless_loss = hopeless_loss
         self.diverged: dict[int, int] = {}
 
-    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+    def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         if position.last or len(module.losses) >= CHECK_EVERY:
             self.check(module, position)
 

@@ -6,7 +6,6 @@ from typing import Any
 from lightning.pytorch import Trainer
 from tqdm import tqdm
 
-from priorloop.batch import Batch
 from priorloop.data.stream import Position, Stream
 from priorloop.storage.checkpoint import Record
 from priorloop.training.module import ContinualModule, StreamCallback
@@ -17,7 +16,7 @@ class Progress(StreamCallback):
         self.tasks, self.record = len(stream.tasks), records[0]
         self.bar = tqdm(total=stream.length, initial=start, unit="batch", mininterval=0.5)
 
-    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+    def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         self.bar.set_description(f"Task {position.task + 1}/{self.tasks}", refresh=False)
         if position.last:
             learnt = self.record.accuracy[-1][: position.task + 1]

@@ -7,11 +7,10 @@ from typing import Any, Literal
 import torch
 from lightning.pytorch import Trainer
 
-from priorloop.batch import Batch
 from priorloop.data.schedule import Stage
 from priorloop.data.stream import Position, Stream
 from priorloop.methods import Learner
-from priorloop.networks import Network
+from priorloop.posteriors import Posterior
 from priorloop.reporting import metrics
 from priorloop.storage.checkpoint import Record
 from priorloop.training.module import ContinualModule, StreamCallback
@@ -44,22 +43,26 @@ class Recorder(StreamCallback):
             count = min(count, stage.stop - stage.start)
             self._evaluated |= {stage.start + (stage.stop - stage.start) * (i + 1) // count for i in range(count)}
         # Weights change fastest at first, so the pictures come at growing intervals.
-        self._pictured = {round(stream.length ** ((i + 1) / PICTURES)) for i in range(PICTURES)}
+        self._has_units = learner.network.model.blocks[0].kind == "dense"
+        self._pictured = {round(stream.length ** ((i + 1) / PICTURES)) for i in range(PICTURES) if self._has_units}
         self.stops = self._evaluated | self._pictured
         """The counts of minibatches at which it must see the model."""
 
     def _affordable(self, stage: Stage, learner: Learner) -> int:
         network = learner.network
-        effort = stage.examples * stage.epochs * learner.steps * network.multiplications() / network.mean.shape[1]
+        effort = (
+            stage.examples * stage.epochs * learner.steps * network.multiplications() / network.model.multiplications()
+        )
         judged = sum(len(task.split.test) for task in self.stream.tasks)
         return max(1, min(MOST_EVALUATIONS, int(EVALUATION_SHARE * effort / max(judged, 1))))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._loggers = trainer.loggers
         if not self.records[0].accuracy:
             with self.stopwatch.paused():
                 self._evaluate(pl_module.learner.network, step=0, task=0, for_matrix=True)
 
-    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+    def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         learner, done = module.learner, position.number + 1
         step = done * learner.steps
         if module.costs or done in self._evaluated or done in self._pictured:
@@ -83,17 +86,21 @@ class Recorder(StreamCallback):
                 record.history.append({"step": step, "task": task + 1})
             record.history[-1].update(zip(columns, row, strict=True))
 
-    def _accuracies(self, network: Network, rows: Sequence[torch.Tensor], learning: int) -> torch.Tensor:
+    def _accuracies(self, network: Posterior, rows: Sequence[torch.Tensor], learning: int) -> torch.Tensor:
         """(members, tasks), on the given rows of each task."""
         passes = (self.stream.evaluation_pass(*pair, learning) for pair in zip(self.stream.tasks, rows, strict=True))
-        return torch.stack([metrics.accuracy(lambda x: network.forward(x).logits, each) for each in passes], 1)
+        return torch.stack([metrics.accuracy(network.logits, each) for each in passes], 1)
 
-    def _evaluate(self, network: Network, step: int, task: int, for_matrix: bool) -> None:
+    def _evaluate(self, network: Posterior, step: int, task: int, for_matrix: bool) -> None:
         rows = [each.split.test for each in self.stream.tasks]
         if step:  # no metric reads the tasks beyond the next, which would take half of all the time
             rows[task + 2 :] = [each[:: math.ceil(len(each) / DISTANT_ROWS)] for each in rows[task + 2 :]]
         accuracies = self._accuracies(network, rows, task)
         self._note(step, task, {f"accuracy_{number}": column for number, column in enumerate(accuracies.T, 1)})
+        for logger in self._loggers:
+            logger.log_metrics(
+                {key: value for key, value in self.records[0].history[-1].items() if key != "step"}, step
+            )
         for record, row in zip(self.records, accuracies.tolist(), strict=True):
             if for_matrix:
                 record.accuracy.append(row)
@@ -109,12 +116,12 @@ class Recorder(StreamCallback):
         scores = {"nll": nll, "ece": ece}
         if all(map(len, validation := [task.split.validation for task in stream.tasks])):
             scores["validation_accuracy"] = self._accuracies(network, validation, last).mean(1).tolist()
-        sigma = network.standard_deviation()
+        sigma = network.standard_deviation() if self._has_units else None
         for member, record in enumerate(self.records):
             record.scores = {name: values[member] for name, values in scores.items()}
-            record.units_are_classes = len(network.shapes) == 1
+            record.units_are_classes = len(network.model.blocks) == 1
             record.sigma = None if sigma is None else _first_units(network, sigma)[member]
 
 
-def _first_units(network: Network, flat: torch.Tensor) -> list[torch.Tensor]:
+def _first_units(network: Posterior, flat: torch.Tensor) -> list[torch.Tensor]:
     return [units.to("cpu", copy=True) for units in network.layers(flat)[0][:, :PICTURED_UNITS, :-1]]

@@ -1,25 +1,11 @@
-"""The two callbacks that make learning continual."""
+"""Opening and closing tasks along the stream."""
 
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from priorloop.batch import Batch
 from priorloop.data.stream import Position, Stream
 from priorloop.training.module import ContinualModule, StreamCallback
-
-
-class PriorRecursionCallback(StreamCallback):
-    """θ* ← θ after every "minibatch" or every "task". Without it, the prior never changes."""
-
-    def __init__(self, stream: Stream, every: str) -> None:
-        self.stream, self.every = stream, every
-
-    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
-        if self.every == "minibatch":
-            module.learner.absorb([batch])
-        elif position.last:
-            module.learner.absorb(self.stream.training_pass(position.task))
 
 
 class TaskSwitchCallback(StreamCallback):
@@ -33,11 +19,11 @@ class TaskSwitchCallback(StreamCallback):
         task = batch.positions[0].task
         if task != self._prepared:
             self._prepared = task
-            pl_module.learner.prior.prepare(pl_module.learner.network, self.stream.stages[task].examples)
+            pl_module.learner.begin_task(self.stream.stages[task].examples)
             if pl_module.graph:
                 pl_module.graph.forget()
 
-    def after_minibatch(self, module: ContinualModule, position: Position, batch: Batch) -> None:
+    def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         if position.last:
-            module.learner.update.finish_task(module.learner.network)
+            module.learner.end_task()
             self.stream.keep_examples(position.task)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from priorloop.algebra import product
 from priorloop.errors import PriorloopError
-from priorloop.networks.algebra import product
 from priorloop.randomness import Randomness
 
 

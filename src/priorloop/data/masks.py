@@ -6,13 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from priorloop.data.scenarios import Curriculum
-
-SHUT_OUT = -1e4
-"""A logit so low that its class has probability 0. Unlike −∞, it can be multiplied by 0."""
+from priorloop.batch import SHUT_OUT
+from priorloop.data.scenarios import Scenario
 
 
-class Competition:
+class ClassMasks:
     """Makes each `Batch.mask`.
 
     Only classes seen so far compete, so a new class's weights meet it untouched. A task of several
@@ -20,12 +18,12 @@ class Competition:
     competes within its own.
     """
 
-    def __init__(self, curriculum: Curriculum, earlier_classes: Sequence[int], old_examples: bool) -> None:
+    def __init__(self, scenario: Scenario, earlier_classes: Sequence[int], old_examples: bool) -> None:
         """`old_examples` says whether minibatches also hold examples of earlier tasks."""
-        labels, classes = curriculum.dataset.labels, len(curriculum.dataset.schema.classes)
+        labels, classes = scenario.dataset.labels, len(scenario.dataset.schema.classes)
         earlier = torch.zeros(classes, dtype=torch.bool, device=labels.device)
         earlier[list(earlier_classes)] = True
-        present = [labels[task.split.train].bincount(minlength=classes) > 0 for task in curriculum.tasks]
+        present = [labels[task.split.train].bincount(minlength=classes) > 0 for task in scenario.tasks]
         self._before = list(itertools.accumulate(present, torch.logical_or, initial=earlier))
         self.seen = self._before[1:]
         self.when_judging = [_mask(seen) for seen in self.seen]
@@ -34,9 +32,9 @@ class Competition:
             for here, seen, before in zip(present, self.seen, self._before, strict=False)
         ]
         self._heads = None
-        if curriculum.heads:
+        if scenario.heads:
             self._heads = torch.full((classes, classes), SHUT_OUT, device=labels.device)
-            for head in curriculum.heads:
+            for head in scenario.heads:
                 self._heads[torch.tensor(head)[:, None], head] = 0
 
     def arrivals(self, task: int, labels: Tensor) -> Tensor:

@@ -7,17 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from priorloop.batch import PASS_ROWS
-from priorloop.errors import PriorloopError
-from priorloop.networks.algebra import plus_identity
-from priorloop.networks.features import FEATURES
-from priorloop.networks.point import PREDICTIVE_SAMPLES, Network, Trace
+from priorloop.algebra import plus_identity
+from priorloop.models import Model, Trace
+from priorloop.models.features import FEATURES
+from priorloop.posteriors.point import PREDICTIVE_SAMPLES, Posterior
 from priorloop.randomness import Randomness
 
 GUMBEL_SD = math.pi / math.sqrt(6)
 
 
-class ConjugateNetwork(Network):
+class LinearPosterior(Posterior):
     """Bayesian linear regression from features h to one-hot targets y, with noise variance s².
 
     Its precision is Λ = Σ h·hᵀ + prior_precision·I, and its mean is (Σ y·hᵀ)·Λ⁻¹. A score's predictive
@@ -27,31 +26,39 @@ class ConjugateNetwork(Network):
 
     def __init__(
         self,
-        shape: Sequence[int],
-        classes: int,
+        model: Model,
         randomness: Randomness,
-        hidden: Sequence[int],
+        shape: Sequence[int],
         features: str,
         bandwidth: float,
         prior_precision: float,
     ) -> None:
-        if len(hidden) != 1:
-            raise PriorloopError(f"hidden={list(hidden)}: random features have exactly one hidden layer.")
-        super().__init__(hidden, classes, randomness, hidden=[], init_scale=0)
+        """The `model` is the output layer alone, and `shape` is an example's."""
+        super().__init__(model, randomness)
         self.prior_precision = prior_precision
-        self.hidden_layer = FEATURES[features](shape, hidden[0], bandwidth, randomness.seek("features"))
-        width = hidden[0] + 1
+        classes, width = model.blocks[0].shape
+        self.hidden_layer = FEATURES[features](shape, width - 1, bandwidth, randomness.seek("features"))
+        self._latest: tuple[Tensor, Tensor] | None = None
         self.scatter = nn.Buffer(torch.zeros(self.members, width, width, dtype=torch.float64))
         self.shift = nn.Buffer(torch.zeros(self.members, classes, width, dtype=torch.float64))
         self.noise_sd = nn.Buffer(torch.ones(self.members, 1, 1, 1))
 
     def features(self, inputs: Tensor) -> Tensor:
-        return nn.functional.pad(self.hidden_layer(inputs), (0, 0, 0, 1), value=1)
+        """A minibatch is scored and then absorbed, so the latest features are kept."""
+        if self._latest is None or self._latest[0] is not inputs:
+            self._latest = inputs, nn.functional.pad(self.hidden_layer(inputs), (0, 0, 0, 1), value=1)
+        return self._latest[1]
 
     def forward(self, inputs: Tensor) -> Trace:
         trace = super().forward(self.features(inputs))
         trace.logits *= GUMBEL_SD / self.noise_sd
         return trace
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return self.forward(inputs).logits
+
+    def training_pass(self, inputs: Tensor, randomness: Randomness, sampled: bool = True) -> Trace:
+        return self.forward(inputs)
 
     def solve(self) -> None:
         """Set the mean from the sums, and s² to the value under which the data is most likely."""
@@ -63,7 +70,7 @@ class ConjugateNetwork(Network):
 
     def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
         factor = self._cholesky().to(self.theta.dtype)
-        half = randomness.normal(self.shapes[0][0], PREDICTIVE_SAMPLES // 2, 1)
+        half = randomness.normal(self.model.classes, PREDICTIVE_SAMPLES // 2, 1)
         noise = torch.cat([half, -half], 2)
 
         def sample(inputs: Tensor) -> Tensor:
@@ -83,5 +90,6 @@ class ConjugateNetwork(Network):
         return self.scatter[0].numel()
 
     @classmethod
-    def footprint(cls, widths: Sequence[int], batch_size: int, **arguments: Any) -> int:
-        return super().footprint(widths, 4 * max(batch_size, PASS_ROWS)) + 10 * max(widths[1:]) ** 2
+    def footprint(cls, model: Model, rows: int, pass_rows: int, **arguments: Any) -> int:
+        width, inputs = model.blocks[0].shape[1], math.prod(arguments["shape"])
+        return super().footprint(model, 4 * max(rows, pass_rows), pass_rows) + 10 * width**2 + 4 * width * inputs

@@ -12,7 +12,7 @@ from priorloop.experiment.folder import Job, locked
 from priorloop.experiment.publish import open_tracker, publish
 from priorloop.storage import checkpoint as checkpoints
 from priorloop.storage.checkpoint import Checkpoint
-from priorloop.sweep.planning import Survey
+from priorloop.sweep.planning import Inspection
 
 _latest_inputs: dict[str, tuple[Dataset, Checkpoint | None]] = {}
 
@@ -28,21 +28,25 @@ def _inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
     return _latest_inputs[key]
 
 
-def survey(jobs: Sequence[Job]) -> list[Survey]:
+def inspect(jobs: Sequence[Job]) -> list[Inspection]:
     """Load each job's data and build its parts, so that any job's mistake stops the sweep before it starts."""
-    fresh: dict[str, Survey] = {}
-    surveys = []
+    fresh: dict[str, Inspection] = {}
+    inspections = []
     for job in jobs:
-        if (key := job.settings.stack_key()) not in fresh:
+        settings = job.settings
+        if (key := build.stack_key(settings) or str(job.folder)) not in fresh:
             dataset, origin = _inputs(job)
-            stream = build.build_stream([job.settings], dataset, origin)
-            fresh[key] = Survey(stream.device.type == "cuda", build.members_that_fit(job.settings, stream), None, False)
-            build.build_learner([job.settings], stream.curriculum.dataset.schema, stream.device)
-        stored = checkpoints.load(job.checkpoint) if job.checkpoint.exists() else None
-        surveys.append(
+            stream = build.build_stream([settings], dataset, origin)
+            blueprint = build.blueprint_for(settings, stream.scenario.dataset.schema)
+            fresh[key] = Inspection(
+                key, stream.device.type == "cuda", build.members_that_fit(settings, blueprint, stream)
+            )
+            build.build_learner([settings], blueprint, stream)
+        stored = checkpoints.load_if_there(job.checkpoint)
+        inspections.append(
             replace(fresh[key], minibatches_done=stored.minibatches, trained=stored.finished) if stored else fresh[key]
         )
-    return surveys
+    return inspections
 
 
 def train(jobs: Sequence[Job]) -> list[DivergenceError | None]:

@@ -1,0 +1,8 @@
+"""A posterior holds a model and a distribution over its weights: all that prediction needs."""
+
+from priorloop.posteriors.gaussian import GaussianPosterior
+from priorloop.posteriors.kronecker import KroneckerPosterior
+from priorloop.posteriors.linear import LinearPosterior
+from priorloop.posteriors.point import Posterior
+
+__all__ = ["GaussianPosterior", "KroneckerPosterior", "LinearPosterior", "Posterior"]

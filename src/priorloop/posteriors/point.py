@@ -1,0 +1,90 @@
+"""Point weights, which every other posterior builds on."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from priorloop.models import Block, Model, Trace
+from priorloop.randomness import Randomness
+
+PREDICTIVE_SAMPLES = 32
+
+
+class Posterior(nn.Module):
+    """A model with its weights, for each member of a stack. Parts of methods know it as the `network`.
+
+    All parameters lie in `theta`, (members, rows, weights), so an update is one operation for the whole
+    network. Row 0 holds the mean weights.
+    """
+
+    def __init__(self, model: Model, randomness: Randomness) -> None:
+        super().__init__()
+        self.model, self.members = model, randomness.members
+        mean = model.initial_weights(randomness).expand(self.members, -1)
+        self.theta = nn.Parameter(mean[:, None].clone(), requires_grad=False)
+        self.separate_heads = False
+        """Whether each task's classes compete only among themselves."""
+        self.sum_over_processes: Callable[[Tensor], Tensor] = _alone
+        """Completes a sum over this process's examples, where several processes share a task."""
+
+    @property
+    def mean(self) -> Tensor:
+        return self.theta[:, 0]
+
+    def layers(self, flat: Tensor) -> list[Tensor]:
+        """View (members, weights) as one matrix per block."""
+        return self.model.split(flat)
+
+    def flatten(self, layers: Sequence[Tensor]) -> Tensor:
+        return self.model.join(layers)
+
+    def move(self, change: Tensor) -> None:
+        self.theta.add_(change)
+
+    def forward(self, inputs: Tensor) -> Trace:
+        """A pass through the mean weights, which records each layer's inputs."""
+        return self.model.forward(self.mean, inputs)
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        """The mean weights' logits alone."""
+        return self.model.logits(self.mean, inputs)
+
+    def training_pass(self, inputs: Tensor, randomness: Randomness, sampled: bool = True) -> Trace:
+        """The pass that gradients are taken through. Unless `sampled`, it is through the mean weights."""
+        return self.model.training_pass(self.mean, inputs, randomness)
+
+    def deltas(self, trace: Trace, at_logits: Tensor) -> list[Tensor]:
+        """Carry each example's gradient from the logits to every layer's outputs."""
+        return trace.deltas(at_logits)
+
+    def gradient(self, trace: Trace, at_logits: Tensor) -> Tensor:
+        """The gradient at `theta`, given the gradient at the logits."""
+        return trace.gradient(at_logits)
+
+    def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
+        """The posterior predictive: a function from inputs to logits.
+
+        All examples share its noise, so that no prediction depends on the rest of its batch.
+        """
+        return self.logits
+
+    def standard_deviation(self) -> Tensor | None:
+        """Each weight's posterior σ, as (members, weights), where there is one."""
+        return None
+
+    def treatment(self, block: Block) -> str:
+        return "point weights"
+
+    def multiplications(self) -> int:
+        """The work of one member's training pass, for one example."""
+        return self.model.multiplications()
+
+    @classmethod
+    def footprint(cls, model: Model, rows: int, pass_rows: int, **arguments: Any) -> int:
+        """An upper estimate of one member's floats, for minibatches of `rows` and passes of `pass_rows`."""
+        return 16 * model.size + 4 * model.activations() * rows
+
+
+def _alone(total: Tensor) -> Tensor:
+    return total

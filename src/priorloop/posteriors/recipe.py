@@ -1,0 +1,101 @@
+"""From a recipe's or a checkpoint's plain values, which name nothing to import, to a posterior."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from priorloop.errors import PriorloopError
+from priorloop.models import BUILT_IN, MLP, Model, ModuleModel
+from priorloop.posteriors import GaussianPosterior, KroneckerPosterior, LinearPosterior, Posterior
+from priorloop.randomness import Randomness
+
+POSTERIORS: dict[str, type[Posterior]] = {
+    "point": Posterior,
+    "gaussian": GaussianPosterior,
+    "kronecker": KroneckerPosterior,
+    "conjugate": LinearPosterior,
+}
+MLP_KEYS = inspect.signature(MLP).parameters.keys() - {"shape", "classes"}
+
+
+class Examples(Protocol):
+    """What a model must know of the data."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def module_shape(self) -> tuple[int, ...]: ...
+    def for_module(self, inputs: Tensor) -> Tensor: ...
+    def placeholder(self) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A model, and the posterior to put on it. It holds no weights yet, so its memory can be checked first."""
+
+    model: Model
+    kind: type[Posterior]
+    arguments: dict[str, Any]
+
+    @classmethod
+    def of(cls, network: dict[str, Any], model: Model) -> "Blueprint":
+        """`network` holds the posterior's `kind` and its arguments."""
+        arguments = {key: value for key, value in network.items() if key not in ("kind", *MLP_KEYS)}
+        return cls(model, POSTERIORS[network["kind"]], arguments)
+
+    def footprint(self, rows: int, pass_rows: int) -> int:
+        """In bytes, for one member."""
+        return 4 * self.kind.footprint(self.model, rows, pass_rows, **self.arguments)
+
+    def build(self, randomness: Randomness) -> Posterior:
+        return self.kind(self.model, randomness, **self.arguments)
+
+
+def draw_up(
+    network: dict[str, Any],
+    model: dict[str, Any],
+    data: Examples,
+    seed: int,
+    module: nn.Module | None,
+    bfloat16: bool = False,
+) -> Blueprint:
+    """`model` holds a built-in model's `name` and arguments. The user's own `module` is copied, to the CPU."""
+    if module is None and model["name"] == "mlp":
+        return _for_mlp(network, data)
+    own = _built_in(model, data, seed) if module is None else copy.deepcopy(module).cpu()
+    forward = functools.partial(_call, data.for_module)
+    return Blueprint.of(network, ModuleModel(own, forward, data.placeholder(), len(data.classes), bfloat16))
+
+
+def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
+    mlp, classes = {key: network[key] for key in MLP_KEYS if key in network}, len(data.classes)
+    if POSTERIORS[network["kind"]] is not LinearPosterior:
+        return Blueprint.of(network, MLP(data.shape, classes, **mlp))
+    if len(mlp["hidden"]) != 1:
+        raise PriorloopError(f"hidden={mlp['hidden']}: random features have exactly one hidden layer.")
+    return Blueprint.of(network | {"shape": data.shape}, MLP(mlp["hidden"], classes, hidden=[], init_scale=0))
+
+
+def _built_in(model: dict[str, Any], data: Examples, seed: int) -> nn.Module:
+    if len(data.module_shape) != 3:
+        raise PriorloopError(f"model={model['name']} needs images, and these examples have shape {data.shape}.")
+    make, arguments = BUILT_IN[model["name"]], model.get("arguments", {})
+    module = seeded(lambda: make(data.module_shape, len(data.classes), **arguments), seed)
+    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def seeded(make: Callable[[], nn.Module], seed: int) -> nn.Module:
+    with Randomness([seed]).seek("weights").globally():
+        return make()
+
+
+def _call(for_module: Callable[[Tensor], Tensor], module: nn.Module, inputs: Tensor) -> Any:
+    return module(for_module(inputs))

@@ -1,0 +1,87 @@
+"""One member's state as named tensors. Whatever has a value for each weight is stored block by block."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from priorloop.models import Block, Model
+
+State = Mapping[str, Tensor]
+STATISTICS = "model."
+
+
+class MisfitError(Exception):
+    """Names a stored tensor that has no place, or a place that has no tensor."""
+
+
+def export(owner: nn.Module, model: Model, member: int) -> dict[str, Tensor]:
+    """Copies on the CPU, without the member axis. A view would take the whole stack along."""
+    state = {STATISTICS + name: tensor for name, tensor in model.statistics().items()}
+    for name, tensor in owner.state_dict().items():
+        state |= _by_block(name, tensor[member % len(tensor)], model) if tensor.numel() else {name: tensor}
+    return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+
+
+def restore(owner: nn.Module, model: Model, states: Sequence[State], exact: bool = True) -> None:
+    """Load a state into each member. Unless `exact`, blocks may have come or gone.
+
+    A stored tensor fills the leading corner of its place. The rest, such as a new class's weights, keeps its
+    initial values. A buffer that starts empty takes the stored size.
+    """
+    current, unplaced = owner.state_dict(), set(states[0])
+    places = [{STATISTICS + name: tensor for name, tensor in model.statistics().items()} for _ in states]
+    for name, tensor in current.items():
+        if not tensor.numel():
+            current[name] = tensor = _grow(owner, name, tensor, states, model)
+        for member, own in enumerate(places):
+            own |= _by_block(name, tensor[member % len(tensor)], model) if tensor.numel() else {name: tensor}
+    for state, own in zip(states, places, strict=True):
+        for name, place in own.items():
+            if (stored := state.get(name)) is None:
+                if exact:
+                    raise MisfitError(name)
+            elif (
+                stored.ndim != place.ndim
+                or any(map(int.__gt__, stored.shape, place.shape))
+                or _other_inputs(name, stored, place)
+            ):
+                raise MisfitError(name)
+            else:
+                place[tuple(map(slice, stored.shape))] = stored
+    if exact and (unplaced := unplaced - places[0].keys()):
+        raise MisfitError(min(unplaced))
+    owner.load_state_dict(current)  # so that what derives from the state follows it
+
+
+def key_of(block: Block) -> str:
+    """A block's name as an attribute's. Brackets keep it from clashing with `nn.Module`'s own."""
+    return f"[{block.name.replace('.', '/')}]"
+
+
+def block_of(name: str) -> str | None:
+    """The block that a stored tensor belongs to."""
+    return name.rpartition(":")[2] if ":" in name else None
+
+
+def _by_block(name: str, tensor: Tensor, model: Model) -> dict[str, Tensor]:
+    if tensor.shape[-1:] != (model.size,):
+        return {name: tensor}
+    pieces = zip(model.blocks, tensor.split([block.size for block in model.blocks], -1), strict=True)
+    return {f"{name}:{block.name}": piece.unflatten(-1, block.shape) for block, piece in pieces}
+
+
+def _other_inputs(name: str, stored: Tensor, place: Tensor) -> bool:
+    """A block may gain outputs. With other inputs, its weights would mean something else."""
+    return block_of(name) is not None and stored.shape[-1] != place.shape[-1]
+
+
+def _grow(owner: nn.Module, name: str, empty: Tensor, states: Sequence[State], model: Model) -> Tensor:
+    first = states[0].get(name, states[0].get(f"{name}:{model.blocks[0].name}", empty))
+    if not first.numel():
+        return empty
+    shape = first.shape if name in states[0] else (*first.shape[:-2], model.size)
+    grown = torch.zeros(len(states), *shape, dtype=first.dtype, device=empty.device)
+    path, _, attribute = name.rpartition(".")
+    setattr(owner.get_submodule(path), attribute, grown)
+    return grown

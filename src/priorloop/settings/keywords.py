@@ -1,0 +1,60 @@
+"""Settings from Python's keyword arguments."""
+
+import functools
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from priorloop.errors import PriorloopError
+from priorloop.settings.arguments import prepare, quote
+from priorloop.settings.compose import hydra_session, resolve
+from priorloop.settings.model import Settings
+
+Folder = str | os.PathLike[str] | None
+OWN_MODULE = {"model.name": "own"}
+
+
+def resolve_keywords(keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder) -> Settings:
+    """`lambda_` stands for `lambda`. `config_dir` adds a folder of methods, as --config-dir does."""
+    overrides = tuple(prepare(f"{key.removesuffix('_')}={_spell(value)}") for key, value in keywords.items())
+    if config_dir is None:
+        return _resolve(overrides, json.dumps(inherited))
+    if not (folder := Path(config_dir).expanduser().resolve()).is_dir():
+        raise PriorloopError(f"config_dir={config_dir}: there is no such folder.")
+    # Its files may be edited between calls, so nothing is cached.
+    return _resolve.__wrapped__((*overrides, f"hydra.searchpath=[{quote(f'file://{folder}')}]"), json.dumps(inherited))
+
+
+def resolve_for_own_loop(keywords: dict[str, Any], config_dir: Folder) -> Settings:
+    """The user's loop brings the passes, the loss and the optimiser, which leaves priorloop only the prior."""
+    settings = resolve_keywords(OWN_MODULE | keywords, None, config_dir)
+    recipe, method = settings.recipe, f"method={keywords['method']}"
+    obstacles = {
+        "it trains through samples of the weights": recipe["network"]["kind"] == "gaussian",
+        "it takes its own step on each minibatch": recipe["recursion"] == "minibatch",
+        "it changes the loss": recipe["loss"]["_target_"] != "priorloop.methods.Likelihood",
+        "it needs the old data": recipe["schedule"].get("cumulative"),
+    }
+    for reason in filter(obstacles.get, obstacles):
+        raise PriorloopError(f"{method} cannot run in your own loop, since {reason}. Use priorloop.train(model=...).")
+    for key in {key.removesuffix("_") for key in keywords} - {
+        "method",
+        "seed",
+        "absorbed_examples",
+        *settings.prior_keys,
+    }:
+        raise PriorloopError(f"{key} would change nothing here, since your own loop decides it. Remove it.")
+    return replace(settings, recipe=recipe | {"update": {"_target_": "priorloop.methods.Update", "lr": 0}})
+
+
+@functools.lru_cache(32)
+def _resolve(overrides: tuple[str, ...], inherited: str) -> Settings:
+    """Hydra takes far longer than a small update does."""
+    with hydra_session():
+        return resolve(overrides, json.loads(inherited))
+
+
+def _spell(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())

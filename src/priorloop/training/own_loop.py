@@ -1,0 +1,274 @@
+"""Prior recursion around the user's own optimiser."""
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor, nn
+
+from priorloop import devices
+from priorloop.batch import Batch
+from priorloop.data.stream import Repeatable
+from priorloop.errors import PriorloopError
+from priorloop.machine import require_memory
+from priorloop.methods import Learner, Step
+from priorloop.methods.recipe import build_learner
+from priorloop.models import ModuleModel
+from priorloop.models.binding import gather, views
+from priorloop.models.module import Forward
+from priorloop.posteriors import state as states
+from priorloop.posteriors.recipe import Blueprint
+from priorloop.randomness import Randomness
+from priorloop.settings.keywords import resolve_for_own_loop
+from priorloop.storage.checkpoint import FORMAT_VERSION
+from priorloop.storage.results import check_version
+from priorloop.training import loaders
+
+log = logging.getLogger(__name__)
+
+Unpack = Callable[[Any], tuple[Any, Any]]
+
+
+@dataclass
+class _Task:
+    learner: Learner
+    model: ModuleModel
+    loader: Iterable[Any]
+    to_device: Callable[[Any], Any]
+    size: int
+    """This process's share of the examples."""
+    batch: Batch
+    gradient: Tensor | None = None
+    """The loss's, from before the optimiser's step until after it."""
+
+
+class PriorRecursion:
+    """Keeps a module from forgetting, in a training loop of your own.
+
+    Args:
+        module: Any classifier. It stays yours: its parameters change only in `step`.
+        method: "kron", "ewc", "si", "gpm" or "plain", or a prior of your own from `config_dir`.
+        unpack: Takes a batch to (x, y). By default, a batch is that pair.
+        forward: Takes (module, x) to (examples, classes) logits. By default, `module(x)`.
+        settings: The prior's keys, such as `lambda_` and `damping`, and `absorbed_examples`.
+
+    Example:
+        >>> module = nn.Linear(4, 3)
+        >>> optimizer, recursion = torch.optim.Adam(module.parameters()), PriorRecursion(module, method="kron")
+        >>> for loader in [[(torch.randn(8, 4), torch.randint(3, (8,)))] for task in range(2)]:
+        ...     recursion.begin_task(loader)
+        ...     for x, y in loader:
+        ...         optimizer.zero_grad()
+        ...         nn.functional.cross_entropy(module(x), y).backward()
+        ...         recursion.step(optimizer)
+        ...     recursion.end_task()
+        >>> recursion.tasks
+        2
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        method: str = "kron",
+        *,
+        unpack: Unpack | None = None,
+        forward: Forward | None = None,
+        config_dir: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.module, self.unpack, self.forward = module, unpack or loaders.pair, forward or _call
+        self.settings = resolve_for_own_loop({"method": method, **settings}, config_dir)
+        self.tasks = 0
+        """How many have ended."""
+        self.treatment: list[str] = []
+        """How each kind of layer is treated, once a task has begun."""
+        self._state: dict[str, Tensor] = {}
+        self._task: _Task | None = None
+
+    @property
+    def in_task(self) -> bool:
+        return self._task is not None
+
+    def begin_task(
+        self,
+        loader: Iterable[Any],
+        size: int | None = None,
+        *,
+        example: Any = None,
+        to_device: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """Call before a task's first step. `size` counts its examples, for a loader with no length.
+
+        `to_device` readies a batch for the module, and `example` is a ready one, if it is at hand.
+        """
+        if self._task:
+            raise PriorloopError("a task is still open. Call end_task() first, or it would not be remembered.")
+        if isinstance(loader, Iterator):
+            raise PriorloopError("the loader is read again when the task ends, so give a DataLoader, not an iterator.")
+        module = self.module.module if isinstance(self.module, nn.parallel.DistributedDataParallel) else self.module
+        to_device = to_device or self._beside_module
+        if example is None:
+            with Randomness([0]).globally():
+                example = to_device(next(iter(loader), None))
+        inputs, labels = self.unpack(example)
+        model = ModuleModel(module, self.forward, inputs)
+        loaders.check_labels(labels, model.outputs)
+        learner = self._build(model, len(labels))
+        size = size or loaders.count_examples(loader, len(labels))
+        learner.begin_task(int(loaders.sum_over_ranks(torch.tensor(size, device=learner.randomness.device))))
+        self._task = _Task(learner, model, loader, to_device, size, _as_batch(None, len(labels), size, learner))
+        if self.treatment != (treatment := learner.treatment()):
+            self.treatment = treatment
+            log.info("\n".join(treatment))
+
+    def step(self, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None = None) -> None:
+        """Call in place of `optimizer.step()`, or of `scaler.step(optimizer)`."""
+        if scaler:
+            with contextlib.suppress(RuntimeError):  # the user has unscaled already, to clip the gradients
+                scaler.unscale_(optimizer)
+        self.before_step(optimizer)
+        scaler.step(optimizer) if scaler else optimizer.step()
+        self.after_step()
+
+    def end_task(self) -> None:
+        """θ* ← θ. It reads the task's loader once more."""
+        task = self._open_task()
+        learner, network = task.learner, task.learner.network
+        if learner.recursion != "none":
+            network.mean.copy_(gather(task.model.bindings, task.model.parameters))
+            with learner.randomness.seek("absorb", self.tasks, loaders.rank()).globally():
+                learner.absorb(self._sample(task))
+        learner.end_task()
+        self.tasks += 1
+        self.abandon_task()
+
+    def abandon_task(self) -> None:
+        """Close a task without absorbing it, as after an error."""
+        if self._task:
+            self._state = self.state_dict()["state"]
+            self._task.model.hold_statistics(False)
+            self._task = None
+
+    def before_step(self, optimizer: torch.optim.Optimizer, gradient_scale: float = 1) -> None:
+        """Add the prior's pull to the gradients, which may still be `gradient_scale` times too large."""
+        self.after_step()
+        task = self._open_task()
+        learner, bindings, parameters = task.learner, task.model.bindings, task.model.parameters
+        if learner.recursion == "none" or not (self.tasks or learner.tracks_steps):
+            return
+        with torch.no_grad(), torch.autocast(learner.randomness.device.type, enabled=False):
+            learner.network.mean.copy_(gather(bindings, parameters))
+            gradient = gather(bindings, [parameter.grad for parameter in parameters])[:, None]
+            if gradient_scale != 1:
+                gradient /= gradient_scale
+            # Adam's step is bounded whatever the gradient, and only SGD's can overshoot.
+            rate = max(group["lr"] for group in optimizer.param_groups) if isinstance(optimizer, torch.optim.SGD) else 0
+            step = Step(learner.network, task.batch, None, learner.randomness)  # type: ignore[arg-type]
+            pulled = learner.pull(gradient, gradient.new_full((), float(rate)), step)
+            stepped = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+            for parameter, view in zip(parameters, views(bindings, pulled[:, 0]), strict=True):
+                if parameter in stepped and (own := parameter.grad) is not None:
+                    if own.is_sparse:
+                        parameter.grad = (view * gradient_scale).sparse_mask(own.coalesce())
+                    else:
+                        torch.mul(view, gradient_scale, out=own)
+            task.gradient = gradient
+
+    def after_step(self) -> None:
+        """Let the prior reshape the change that the optimiser has made."""
+        if (task := self._task) is None or (gradient := task.gradient) is None:
+            return
+        task.gradient, network, model = None, task.learner.network, task.model
+        with torch.no_grad(), torch.autocast(gradient.device.type, enabled=False):
+            proposed = gather(model.bindings, model.parameters).sub_(network.mean)
+            # A scaler skips the step whose gradients overflow.
+            task.learner.move(
+                proposed[:, None], gradient.nan_to_num_(0, 0, 0) if task.learner.tracks_steps else gradient
+            )
+            model.write(network.mean)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The prior, as tensors and plain values. The module's own weights are not in it."""
+        state = dict(self._state)  # a block that is frozen for now keeps its past
+        if task := self._task:
+            exported = states.export(task.learner, task.model, member=0)
+            state |= {
+                name: each
+                for name, each in exported.items()
+                if not name.startswith(("network.theta", states.STATISTICS))
+            }
+        return {
+            "format_version": FORMAT_VERSION,
+            "method": self.settings.config["method"],
+            "tasks": self.tasks,
+            "state": state,
+        }
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        check_version("the stored prior", stored["format_version"], FORMAT_VERSION)
+        if stored["method"] != (method := self.settings.config["method"]):
+            raise PriorloopError(f"the stored prior is of method={stored['method']}, and not of method={method}.")
+        self.abandon_task()
+        self.tasks, self._state = stored["tasks"], dict(stored["state"])
+
+    def _build(self, model: ModuleModel, rows: int) -> Learner:
+        """Each task builds anew, since the module may have moved, grown a head, or had layers frozen."""
+        recipe, device = self.settings.recipe, model.parameters[0].device
+        blueprint, randomness = Blueprint.of(recipe["network"], model), Randomness([self.settings.seed], device)
+        remedy = "Freeze some layers, or use method=ewc, which keeps only diagonals."
+        require_memory("this module's posterior", blueprint.footprint(rows, rows), remedy, devices.free_memory(device))
+        learner = build_learner([recipe], blueprint.build(randomness), randomness)
+        learner.tasks, learner.network.sum_over_processes = self.tasks, loaders.sum_over_ranks
+        # An output that no old example's softmax included can only belong to another head.
+        learner.network.separate_heads = True
+        names = {name or "layer" for name, _ in [*model.module.named_modules(), *model.module.named_parameters()]}
+        try:
+            for block in set(filter(None, map(states.block_of, self._state))) - names:
+                raise states.MisfitError(block)
+            states.restore(learner, model, [self._state], exact=False)
+        except states.MisfitError as misfit:
+            raise PriorloopError(
+                f"the stored prior is of another architecture: {misfit} does not fit this module."
+            ) from None
+        return learner
+
+    def _sample(self, task: _Task) -> Iterable[Batch]:
+        """Batches from all over the loader, which may be sorted."""
+        share = min(1, (self.settings.config["absorbed_examples"] or math.inf) / (loaders.ranks() * task.size))
+        chosen = [
+            batch
+            for index, batch in enumerate(task.loader)
+            if math.ceil((index + 1) * share) > math.ceil(index * share)
+        ]
+        sizes = [len(self.unpack(task.to_device(batch))[1]) for batch in chosen]
+
+        def batches() -> Iterator[Batch]:
+            for batch, size in zip(chosen, sizes, strict=True):
+                inputs, _ = self.unpack(task.to_device(batch))
+                yield _as_batch(inputs, size, task.size, task.learner)._replace(weight=task.size / sum(sizes))
+
+        return Repeatable(batches)
+
+    def _open_task(self) -> _Task:
+        if self._task is None:
+            raise PriorloopError("no task is open. Call begin_task(loader) first.")
+        return self._task
+
+    def _beside_module(self, batch: Any) -> Any:
+        return move_data_to_device(batch, next(self.module.parameters()).device)
+
+
+def _call(module: nn.Module, inputs: Any) -> Any:
+    return module(inputs)
+
+
+def _as_batch(inputs: Any, size: int, task_size: int, learner: Learner) -> Batch:
+    """The Fisher is under the model's own label distribution, so the targets only give the size."""
+    blank = learner.network.mean.new_zeros(1, learner.network.model.classes, size)
+    return Batch(inputs, blank, None, blank.new_full((), task_size), blank.new_ones(()))

@@ -1,0 +1,118 @@
+"""θ* ← θ as a Lightning callback, for the user's Trainer and for ours."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from priorloop.errors import PriorloopError
+from priorloop.models.module import Forward
+from priorloop.training.module import ContinualModule
+from priorloop.training.own_loop import PriorRecursion, Unpack
+
+
+class PriorRecursionCallback(Callback):
+    """Keeps your LightningModule from forgetting. Each `fit` is a task, and one callback serves them all.
+
+    Args:
+        method: "kron", "ewc", "si", "gpm" or "plain", or a prior of your own from `config_dir`.
+        unpack: Takes a batch to (x, y). By default, a batch is that pair.
+        forward: Takes (module, x) to (examples, classes) logits. By default, `module(x)`.
+        size: A task's number of examples in each process, for loaders that have no length.
+        settings: The prior's keys, such as `lambda_` and `damping`, and `absorbed_examples`.
+
+    `examples/own_network.py` shows it at work. In priorloop's own Trainer, it follows the run's method.
+    """
+
+    def __init__(
+        self,
+        method: str = "kron",
+        *,
+        unpack: Unpack | None = None,
+        forward: Forward | None = None,
+        size: int | None = None,
+        config_dir: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.size = size
+        self._arguments = {"method": method, "unpack": unpack, "forward": forward, "config_dir": config_dir, **settings}
+        self._around_optimizer = True
+
+    @functools.cached_property
+    def recursion(self) -> PriorRecursion:
+        return PriorRecursion(torch.nn.Identity(), **self._arguments)  # each fit brings the module
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._around_optimizer = not isinstance(pl_module, ContinualModule)
+        if self._around_optimizer and stage == "fit":
+            _check_strategy(trainer)
+            self.recursion.module = pl_module
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if self._around_optimizer and not self.recursion.in_task:
+            if isinstance(loader := trainer.train_dataloader, Mapping | list | tuple):
+                raise PriorloopError("a task needs one training loader. Join the data sets with ConcatDataset.")
+            said, to_device = self.recursion.treatment, functools.partial(_as_in_training, trainer)
+            self.recursion.begin_task(loader, self.size, example=batch, to_device=to_device)  # type: ignore[arg-type]
+            if self.recursion.treatment != said:
+                rank_zero_info("\n".join(self.recursion.treatment))
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        if self._around_optimizer:
+            # Lightning has unscaled the gradients by now, except for a fused optimiser, which does so itself.
+            scaler = getattr(trainer.precision_plugin, "scaler", None)
+            fused = scaler and getattr(optimizer, "_step_supports_amp_scaling", False)
+            self.recursion.before_step(optimizer, scaler.get_scale() if scaler and fused else 1)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._around_optimizer:
+            self.recursion.after_step()
+        elif pl_module.learner.recursion == "minibatch":
+            pl_module.learner.absorb([batch.latest])
+        elif pl_module.learner.recursion == "task" and (position := batch.positions[-1]).last:
+            pl_module.learner.absorb(batch.stream.training_pass(position.task))
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """The last epoch's checkpoint is written next, and should hold the task."""
+        if trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step >= trainer.max_steps > 0:
+            self.on_train_end(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._around_optimizer and self.recursion.in_task:
+            self.recursion.end_task()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if "recursion" in vars(self):
+            self.recursion.abandon_task()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.recursion.state_dict() if self._around_optimizer else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.recursion.load_state_dict(state_dict)
+
+
+def _as_in_training(trainer: Trainer, batch: Any) -> Any:
+    """Take a batch through the same hooks as a training step's."""
+    batch = trainer.precision_plugin.convert_input(batch)
+    data = getattr(trainer, "datamodule", None)
+    source = data if data and is_overridden("on_before_batch_transfer", data) else trainer.lightning_module
+    return trainer.strategy.batch_to_device(source.on_before_batch_transfer(batch, 0), dataloader_idx=0)
+
+
+def _check_strategy(trainer: Trainer) -> None:
+    strategy = trainer.strategy
+    if type(strategy) not in (SingleDeviceStrategy, DDPStrategy):
+        raise PriorloopError(
+            f"{type(strategy).__name__} may shard the weights, and the prior needs them whole. Use strategy='ddp'."
+        )
+    if "MultiProcessing" in type(strategy.launcher).__name__:
+        raise PriorloopError(
+            "spawned processes end with each fit, and would take the prior with them. Use strategy='ddp'."
+        )
