@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from priorloop.reporting.charts import effects
 from priorloop.reporting.plotting import house_style, png
 from priorloop.reporting.summary import Estimate, Summary
+from priorloop.storage import checkpoint
 from priorloop.storage.results import load_results
 
 SEEDS = 3
@@ -53,6 +54,10 @@ BOARDS = {
             for kind in ("task", "domain", "class")
         ),
     ],
+    "cifar": [
+        *preset("split_cifar100", "", "gpm", "ewc", "lwf", "plain"),
+        "experiment=split_cifar100 method=joint at_once=true",
+    ],
     "fashion": [f"data=fashion_mnist method={name}" for name in ("kron", "kron_online", "plain")],
     "table1": [
         *preset("table1", "", "plain"),
@@ -75,8 +80,8 @@ def folder_of(row):
     return ROOT / "outputs" / "leaderboard" / re.sub(r"\W+", "_", row)
 
 
-def run(row, fashion_root):
-    arguments = [*row.split(), *([f"data.root={fashion_root}"] if fashion_root and "fashion" in row else [])]
+def run(row, roots):
+    arguments = [*row.split(), *(f"data.root={root}" for name, root in roots.items() if root and name in row)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline"}
     for seed in range(SEEDS):
         if not (folder := folder_of(row) / str(seed)).joinpath(SECONDS_FILE).exists():
@@ -103,9 +108,16 @@ def summary(row, metric):
     return Estimate.of([results[metric] for results in runs_of(row)])
 
 
-def table(rows, by_task):
+def megabytes_kept(row):
+    """What must be kept between tasks: the posterior, the prior, and any examples."""
+    stored = checkpoint.load(folder_of(row) / "0" / "model.ckpt")
+    lasting = [tensor for name, tensor in stored.state_dict.items() if not name.startswith(("update.", "prior.pull"))]
+    return sum(tensor.nbytes for tensor in [*lasting, *stored.replay]) / 1e6
+
+
+def table(rows, by_task, with_state):
     header = ["`priorloop train` with", "Method", "Accuracy (%)"]
-    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["NLL", "ECE (%)"]
+    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["NLL", "ECE (%)", *(["State (MB)"] if with_state else [])]
     lines = []
     for row in rows:
         runs = runs_of(row)
@@ -113,7 +125,7 @@ def table(rows, by_task):
             more = [f"{100 * fmean(each['accuracy'][-1][task] for each in runs):.2f}" for task in range(3)]
         else:
             nll, ece = (summary(row, key).mean for key in ("average_nll", "average_ece"))
-            more = [f"{nll:.3f}", f"{100 * ece:.1f}"]
+            more = [f"{nll:.3f}", f"{100 * ece:.1f}", *([f"{megabytes_kept(row):.1f}"] if with_state else [])]
         lines.append([f"`{row}`", runs[0]["config"]["method"], summary(row, "average_accuracy").percent(), *more])
     return header, lines
 
@@ -160,15 +172,17 @@ def main():
     parser.add_argument("patterns", nargs="*", help="run only the rows that match, and leave the docs alone")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--fashion-root", help="a folder with Fashion-MNIST, in place of the download")
+    parser.add_argument("--cifar-root", help="the same for CIFAR-100")
     parser.add_argument("--no-run", action="store_true")
     options = parser.parse_args()
     rows = dict.fromkeys(row for board in BOARDS.values() for row in board if not options.no_run)
     chosen = [row for row in rows if any(re.search(pattern, row) for pattern in options.patterns or [""])]
+    roots = {"fashion": options.fashion_root, "cifar": options.cifar_root}
     with ThreadPoolExecutor(options.workers) as pool:
-        list(pool.map(lambda row: run(row, options.fashion_root), chosen))
+        list(pool.map(lambda row: run(row, roots), chosen))
     if not options.patterns:
         for name, board in BOARDS.items():
-            fill_table(name, *table(board, by_task=name in ("table1", "controls")))
+            fill_table(name, *table(board, by_task=name in ("table1", "controls"), with_state=name == "cifar"))
         fill_table("overheads", *overheads())
         sweep = run_sweep()
         fill_table("sweep", *sweep.readable_rows())

@@ -53,7 +53,7 @@ def test_gpm_keeps_the_fewest_singular_directions_that_reach_its_threshold():
     prior, basis = ProjectionPrior(network, number(0.9)), np.zeros((9, 0))
     for seed, scales in enumerate([0.5 ** torch.arange(9.0), 0.6 ** torch.arange(9.0).flip(0)]):
         batch = random_batch(8, 3, 50, seed=seed)
-        prior.absorb(network, [batch := batch._replace(inputs=batch.inputs * scales[:, None])], None)
+        prior.absorb(network, [batch := batch._replace(inputs=batch.inputs * scales[:, None])], Randomness([0]))
         a = batch.inputs[0].double().numpy()
         directions = iter(np.linalg.svd(a - basis @ basis.T @ a)[0].T)
         while np.square(basis.T @ a).sum() < 0.9 * np.square(a).sum():

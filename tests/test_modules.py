@@ -59,7 +59,15 @@ def class_gradients(module, example, tensors):
 @pytest.mark.parametrize("method", TAKE_MODULES)
 def test_the_mlp_as_a_module_learns_what_the_stacked_one_does(digits, method, monkeypatch):
     config = settings(f"method={method}").config
-    shorter = {"epochs": 3, "steps": 2, "samples": 2, "sigma0": 0.1, "lr": config["lr"], "batch_size": 500}
+    shorter = {
+        "epochs": 3,
+        "steps": 2,
+        "samples": 2,
+        "sigma0": 0.1,
+        "smoothing": 0.2,
+        "lr": config["lr"],
+        "batch_size": 500,
+    }
     job = [
         digits,
         f"method={method}",
@@ -97,10 +105,10 @@ def test_a_shared_layers_factors_match_a_loop_over_examples(layer, shape):
     layer, x = layer(), torch.randn(4, *shape)
     module = nn.Sequential(layer, nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(layer(x)[0].numel(), 3))
     network = KroneckerPosterior(model := model_of(module, x), Randomness([0]), 1)
-    add_kronecker_factors(network, [batch_of(model, x.repeat(3000, *[1] * len(shape)))], Randomness([0]).seek())
+    add_kronecker_factors(network, [batch_of(model, x)] * 300, Randomness([0]).seek())
 
     unit_axis = -1 if isinstance(layer, nn.Linear) else 1
-    expected_inputs, expected_outputs = 0, 0
+    expected_inputs, expected_outputs, expected_trace = 0, 0, 0
     for example in x:
         # The first unit's output at a position, differentiated by its weights, is that position's patch.
         output = layer(example[None])
@@ -110,11 +118,14 @@ def test_a_shared_layers_factors_match_a_loop_over_examples(layer, shape):
             patches.append(torch.cat([part[0].flatten() for part in parts]))
         expected_inputs += torch.stack(patches).T @ torch.stack(patches) / len(patches)
         for log_probability in module[1:](output.clone())[0].log_softmax(0):
-            (g,) = torch.autograd.grad(log_probability, output, retain_graph=True)
+            g, *at_weights = torch.autograd.grad(log_probability, [output, *layer.parameters()], retain_graph=True)
+            expected_trace += log_probability.exp().item() * sum(each.square().sum() for each in at_weights)
             g = g.movedim(unit_axis, -1).flatten(0, -2)
             expected_outputs += log_probability.exp().item() * g.T @ g
-    torch.testing.assert_close(network.factors[0].inputs[0] / 3000, expected_inputs, atol=1e-3, rtol=1e-3)
-    assert (network.factors[0].outputs[0] / 3000 - expected_outputs).norm() < 0.04 * expected_outputs.norm()
+    inputs, outputs = network.factors[0].inputs[0] / 300, network.factors[0].outputs[0] / 300
+    torch.testing.assert_close(inputs, expected_inputs, atol=1e-3, rtol=1e-3)
+    assert (outputs / outputs.trace() - expected_outputs / expected_outputs.trace()).norm() < 0.04
+    assert (inputs.trace() * outputs.trace() / 4).item() == pytest.approx(expected_trace.item(), rel=0.15)
 
 
 @pytest.mark.parametrize("kind", ["convnet", "transformer"])

@@ -104,12 +104,16 @@ def test_truncated_normal_start():
     assert stats.kstest(weights, stats.truncnorm(-2, 2, scale=0.02).cdf).pvalue > 0.001
 
 
-def test_fisher_probe_has_the_softmax_fisher_as_its_covariance():
-    logits = torch.tensor([1.0, -1, 0.5, 2])
+@pytest.mark.parametrize("smoothing", [0.0, 0.3])
+def test_fisher_probe_has_the_softmax_fisher_as_its_covariance(smoothing):
+    logits = torch.tensor([1.0, -torch.inf, 0.5, 4])
     probes = fisher_probe(
-        logits.view(1, 4, 1, 1).expand(1, 4, 1, 100_000), random_batch(1, 4, 1), Randomness([0]).seek()
+        logits.view(1, 4, 1, 1).expand(1, 4, 1, 100_000),
+        random_batch(1, 4, 1),
+        Randomness([0]).seek(),
+        torch.tensor([[smoothing]]),
     )
-    p = logits.softmax(0)
+    p = (1 - smoothing) * logits.softmax(0) + smoothing * torch.tensor([1, 0, 1, 1]) / 3
     torch.testing.assert_close(probes[0, :, 0].cov(correction=0), p.diag() - p.outer(p), atol=2e-3, rtol=0)
 
 

@@ -73,6 +73,7 @@ def assert_same_weights(first, second, tolerance=0.0):
 @pytest.mark.parametrize("method", ["kron", "ewc", "si", "gpm"])
 def test_the_callback_curbs_forgetting_and_still_learns(method):
     plain, protected = (learn(Classifier(), *each, max_epochs=4) for each in ([], [PriorRecursionCallback(method)]))
+    assert all(layer.training for layer in protected.modules())
     assert accuracy(protected, TASKS[0]) > accuracy(plain, TASKS[0]) + (0.05 if method == "si" else 0.15)
     assert accuracy(protected, TASKS[1]) > 0.7
     assert not any(layer._forward_pre_hooks or layer._forward_hooks for layer in protected.modules())
@@ -83,6 +84,11 @@ def test_plain_and_the_first_task_are_the_users_own_training():
     assert_same_weights(
         learn(Classifier(), tasks=TASKS[:1]), learn(Classifier(), PriorRecursionCallback(), tasks=TASKS[:1])
     )
+
+
+def test_a_large_sgd_rate_does_not_overshoot_a_stiff_prior():
+    module = learn(Classifier(small, torch.optim.SGD, lr=3), PriorRecursionCallback(lambda_=1000), max_epochs=10)
+    assert accuracy(module, TASKS[0]) > 0.6
 
 
 def test_one_step_around_sgd_matches_dense_matrices():

@@ -9,19 +9,16 @@ from priorloop.data.cifar import cifar
 TASKS = 5
 
 
-class Network(nn.Module):
+class WithHeads(nn.Module):
     """An example's task rides along in a fourth channel, so that a joint minibatch can mix tasks."""
 
-    def __init__(self):
+    def __init__(self, network):
         super().__init__()
-        self.trunk, self.heads = nn.Sequential(), nn.Linear(128, 10 * TASKS)
-        for inputs, outputs in (3, 16), (16, 32), (32, 64):
-            self.trunk.extend([nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)])
-        self.trunk.extend([nn.Flatten(), nn.Linear(1024, 128), nn.ReLU(), nn.Dropout(0.3)])
+        self.network = network
 
     def forward(self, x):
         other_head = torch.arange(10 * TASKS, device=x.device) // 10 != x[:, 3, 0, :1]
-        return self.heads(self.trunk(x[:, :3])).masked_fill(other_head, -torch.inf)
+        return self.network(x[:, :3]).masked_fill(other_head, -torch.inf)
 
 
 def optimise(parameters, steps):
@@ -45,10 +42,12 @@ def load(root, validation):
 
 
 def make_module():
-    return Classifier(Network(), optimise)
+    network = nn.Sequential()
+    for inputs, outputs in (3, 16), (16, 32), (32, 64):
+        network.extend([nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)])
+    network.extend([nn.Flatten(), nn.Linear(1024, 128), nn.ReLU(), nn.Dropout(0.3), nn.Linear(128, 10 * TASKS)])
+    return Classifier(WithHeads(network), optimise)
 
-
-RUN = {"load": load, "make_module": make_module, "epochs": 6, "batch_size": 64}
 
 if __name__ == "__main__":
-    compare("CNN with BatchNorm, AdamW", **RUN)
+    compare("CNN with BatchNorm, AdamW", load, make_module, epochs=6, batch_size=64)

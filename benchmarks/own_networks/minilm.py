@@ -60,7 +60,5 @@ def make_module():
     return Classifier(Network().train(), lambda parameters, steps: torch.optim.AdamW(parameters, 5e-3))
 
 
-RUN = {"load": load, "make_module": make_module, "epochs": 4, "batch_size": 16}
-
 if __name__ == "__main__":
-    compare("MiniLM with LoRA, AdamW", **RUN)
+    compare("MiniLM with LoRA, AdamW", load, make_module, epochs=4, batch_size=16)

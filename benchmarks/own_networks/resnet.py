@@ -43,12 +43,14 @@ def load(root, validation):
     ]
 
 
+def resnet(channels, classes):
+    stages = [normed(channels, 16, 2), nn.ReLU(True), Residual(16, 32), Residual(32, 64)]
+    return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+
+
 def make_module():
-    stages = [normed(1, 16, 2), nn.ReLU(True), Residual(16, 32), Residual(32, 64)]
-    return Classifier(nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)), optimise)
+    return Classifier(resnet(1, 10), optimise)
 
-
-RUN = {"load": load, "make_module": make_module, "epochs": 3, "batch_size": 64}
 
 if __name__ == "__main__":
-    compare("Residual network, SGD", **RUN)
+    compare("Residual network, SGD, turned digits", load, make_module, epochs=3, batch_size=64)

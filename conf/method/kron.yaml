@@ -2,16 +2,19 @@
 # Both papers' ideas with a Kronecker-factored posterior, from task to task.
 method: kron
 epochs: 10
-lambda: 3
+lambda: ${recipe.default_lambda.${recipe.family}}
 lr: ${recipe.default_lr.${activation}}
 anneal: 0.5
 damping: 3
 decay: 0.0001
+smoothing: ${recipe.default_smoothing.${recipe.family}}
 dropout: 0
 init_sd: null
 prior_precision: 1000
 
 recipe:
+  default_lambda: {mlp: 3, module: 6}
+  default_smoothing: {mlp: 0, module: 0.5}
   default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1}
   network:
     kind: kronecker
@@ -25,6 +28,7 @@ recipe:
     strength: ${lambda}
     damping: ${damping}
     decay: ${decay}
+    smoothing: ${smoothing}
     lr: ${lr}
   update:
     _target_: priorloop.methods.BatchScaledMomentum

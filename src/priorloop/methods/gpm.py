@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, nn
 
 from priorloop.algebra import diagonal, eigenbasis, outer_sum, plus_identity, product
 from priorloop.batch import Batch
-from priorloop.methods.curvature import summed
+from priorloop.methods.curvature import fisher_probe, summed
 from priorloop.methods.parts import Prior
 from priorloop.models import Block
 from priorloop.posteriors import Posterior
@@ -18,7 +19,7 @@ class ProjectionPrior(Prior[Posterior]):
     """GPM (Saha et al. 2021): each change is multiplied by I − M·Mᵀ, where M spans a layer's old inputs.
 
     After a task, M grows by the fewest directions that let it hold `threshold` of that task's Σ‖a‖². Weights
-    without a layer stop after the first task, and separate heads are not projected.
+    without a layer stop after the first task, and a head that no old task used is not projected.
     """
 
     def __init__(self, network: Posterior, threshold: Tensor) -> None:
@@ -27,24 +28,34 @@ class ProjectionPrior(Prior[Posterior]):
         self._names = [key_of(block) for block in network.model.layers]
         for name, block in zip(self._names, network.model.layers, strict=True):
             self.register_buffer(name, network.mean.new_zeros(network.members, block.shape[1], block.shape[1]))
-        self.tasks = nn.Buffer(network.mean.new_zeros(network.members, 1, 1))
+        outputs = network.model.layers[-1].shape[0]
+        self.used_outputs = nn.Buffer(network.mean.new_zeros(network.members, outputs, 1, dtype=torch.bool))
 
     def absorb(self, network: Posterior, data: Iterable[Batch], randomness: Randomness) -> None:
-        scatters = summed(network, data, lambda batch: list(map(outer_sum, network.forward(batch.inputs).inputs)))
+        def measure(batch: Batch) -> list[Tensor]:
+            trace = network.forward(batch.inputs)
+            at_head = trace.deltas(fisher_probe(trace.logits, batch, randomness))[-1]
+            return [*map(outer_sum, trace.inputs), at_head.abs().sum(2, keepdim=True)]
+
+        *scatters, use = summed(network, data, measure)
+        self.used_outputs.logical_or_(use)
         for projector, scatter in zip(map(self.get_buffer, self._names), scatters, strict=True):
             outside = plus_identity(-projector, 1)
             values, vectors = eigenbasis(product(product(outside, scatter), outside))
             # Eigenvalues ascend, so this is the energy left outside if a direction, and all below it, were dropped.
             needed = values.cumsum(1) > (1 - self.threshold) * diagonal(scatter).sum(1, keepdim=True)
             projector += outer_sum(vectors * needed[:, None])
-        self.tasks.add_(1)
+
+    def prepare(self, network: Posterior, task_size: int) -> None:
+        self._has_past = any(self.get_buffer(name).any() for name in self._names)
 
     def scale(self, change: Tensor, network: Posterior) -> Tensor:
         blocks, count = network.layers(change[:, 0]), len(self._names)
-        for layer, name in zip(blocks[: count - network.separate_heads], self._names, strict=False):
-            layer -= product(layer, self.get_buffer(name))
+        for index, name in enumerate(self._names):
+            within = product(blocks[index], self.get_buffer(name))
+            blocks[index] -= within * self.used_outputs if index == count - 1 and network.separate_heads else within
         for other in blocks[count:]:
-            other *= self.tasks == 0
+            other.mul_(not self._has_past)
         return change
 
     def treatment(self, network: Posterior, block: Block) -> str:

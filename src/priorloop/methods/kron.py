@@ -45,15 +45,22 @@ class KroneckerPrior(Prior[KroneckerPosterior]):
     """
 
     def __init__(
-        self, network: KroneckerPosterior, strength: Tensor, damping: Tensor, decay: Tensor, lr: Tensor
+        self,
+        network: KroneckerPosterior,
+        strength: Tensor,
+        damping: Tensor,
+        decay: Tensor,
+        lr: Tensor,
+        smoothing: Tensor | None = None,
     ) -> None:
         super().__init__(network)
         self.strength, self.damping, self.decay, self.lr = (each[:, None] for each in (strength, damping, decay, lr))
+        self.smoothing = smoothing
         self.anchor = nn.Buffer(network.mean.clone())
         self.pull = nn.Buffer(torch.zeros_like(network.mean))
 
     def absorb(self, network: KroneckerPosterior, data: Iterable[Batch], randomness: Randomness) -> None:
-        add_kronecker_factors(network, data, randomness)
+        add_kronecker_factors(network, data, randomness, self.smoothing)
         self.anchor.copy_(network.mean)
         self.pull.zero_()
 

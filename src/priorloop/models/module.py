@@ -44,7 +44,7 @@ class ModuleModel(Model):
         The module's first `classes` outputs are used, so it may have spare ones. `bfloat16` autocasts training.
         """
         self.module, self._caller, self.bfloat16 = module, _Caller(module, forward), bfloat16
-        self._held: list[RemovableHandle] = []
+        self._held: list[tuple[RemovableHandle, nn.Module, bool]] = []
         with (
             _in_mode(module, training=False),
             torch.enable_grad(),
@@ -128,9 +128,11 @@ class ModuleModel(Model):
     def hold_statistics(self, held: bool) -> None:
         """Hooks do it, since a loop may call `train()` at any time."""
         while self._held:
-            self._held.pop().remove()
+            hook, layer, mode = self._held.pop()
+            layer.training = mode
+            hook.remove()
         for layer in self.running_norms().values() if held else ():
-            self._held.append(layer.register_forward_pre_hook(_use_stored_statistics))
+            self._held.append((layer.register_forward_pre_hook(_use_stored_statistics), layer, layer.training))
 
     def running_norms(self) -> dict[str, nn.Module]:
         return {name: each for name, each in self.module.named_modules() if getattr(each, "track_running_stats", False)}

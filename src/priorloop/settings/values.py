@@ -109,6 +109,7 @@ class _Values(_Strict):
     output_damping: NonNegative = 1
     decay: NonNegative = 0
     memory: Positive = 1
+    smoothing: Share = 0
     temperature: Positive = 1
     threshold: Annotated[float, Field(ge=0, le=0.9999)] = 0
 

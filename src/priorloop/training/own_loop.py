@@ -17,7 +17,7 @@ from priorloop.batch import Batch
 from priorloop.data.stream import Repeatable
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
-from priorloop.methods import Learner, Step
+from priorloop.methods import KroneckerPrior, Learner, Step
 from priorloop.methods.recipe import build_learner
 from priorloop.models import ModuleModel
 from priorloop.models.binding import gather, views
@@ -43,6 +43,7 @@ class _Task:
     to_device: Callable[[Any], Any]
     size: int
     """This process's share of the examples."""
+    total: int
     batch: Batch
     gradient: Tensor | None = None
     """The loss's, from before the optimiser's step until after it."""
@@ -121,8 +122,9 @@ class PriorRecursion:
         loaders.check_labels(labels, model.outputs)
         learner = self._build(model, len(labels))
         size = size or loaders.count_examples(loader, len(labels))
-        learner.begin_task(int(loaders.sum_over_ranks(torch.tensor(size, device=learner.randomness.device))))
-        self._task = _Task(learner, model, loader, to_device, size, _as_batch(None, len(labels), size, learner))
+        total = int(loaders.sum_over_ranks(torch.tensor(size, device=learner.randomness.device)))
+        learner.begin_task(total)
+        self._task = _Task(learner, model, loader, to_device, size, total, _as_batch(None, len(labels), size, learner))
         if self.treatment != (treatment := learner.treatment()):
             self.treatment = treatment
             log.info("\n".join(treatment))
@@ -169,6 +171,9 @@ class PriorRecursion:
                 gradient /= gradient_scale
             # Adam's step is bounded whatever the gradient, and only SGD's can overshoot.
             rate = max(group["lr"] for group in optimizer.param_groups) if isinstance(optimizer, torch.optim.SGD) else 0
+            if isinstance(prior := learner.prior, KroneckerPrior) and rate > prior.lr:
+                prior.lr.fill_(2 * rate)  # with room for a warm-up, since its damping must be worked out again
+                prior.prepare(learner.network, task.total)  # type: ignore[arg-type]
             step = Step(learner.network, task.batch, None, learner.randomness)  # type: ignore[arg-type]
             pulled = learner.pull(gradient, gradient.new_full((), float(rate)), step)
             stepped = {parameter for group in optimizer.param_groups for parameter in group["params"]}
