@@ -25,7 +25,7 @@ def convnet(shape=(1, 8, 8), classes=10, width=8):
 
 
 class Transformer(nn.Module):
-    """An embedding, attention, a frozen layer, a layer used twice, a tied pair, and a weight read from outside its layer."""
+    """An embedding, attention, and layers that are frozen, used twice, tied, or bypassed for their weights."""
 
     def __init__(self):
         super().__init__()

@@ -65,6 +65,7 @@ def test_the_mlp_as_a_module_learns_what_the_stacked_one_does(digits, method, mo
         "samples": 2,
         "sigma0": 0.1,
         "smoothing": 0.2,
+        "lambda": config.get("lambda"),
         "lr": config["lr"],
         "batch_size": 500,
     }
@@ -178,7 +179,8 @@ def test_each_kind_of_layer_is_treated_and_reported():
         "Linear: Kronecker factors (encoder.linear1, encoder.linear2, twice and 1 more)",
         "Embedding: a diagonal (embedding.weight)",
         "MultiheadAttention: a diagonal (encoder.self_attn.in_proj_weight, encoder.self_attn.in_proj_bias)",
-        "NonDynamicallyQuantizableLinear: a diagonal (encoder.self_attn.out_proj.weight, encoder.self_attn.out_proj.bias)",
+        "NonDynamicallyQuantizableLinear: a diagonal "
+        "(encoder.self_attn.out_proj.weight, encoder.self_attn.out_proj.bias)",
         "LayerNorm: a diagonal (encoder.norm1.weight, encoder.norm1.bias, encoder.norm2.weight and 1 more)",
         "Linear: a diagonal (left.weight, left.bias, right.bias and 2 more)",
         "Frozen: left alone, and not stored (frozen.weight, frozen.bias)",
@@ -249,6 +251,24 @@ def test_a_gaussian_prior_leaves_pretrained_weights_that_the_data_says_nothing_o
     torch.testing.assert_close(trained[0].weight[2:], module[0].weight[2:], atol=1e-6, rtol=0)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("method", ["kron", "gradscale"])
+def test_odd_but_ordinary_modules(method):
+    class Odd(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.head = nn.Embedding(4, 3, sparse=True), nn.utils.weight_norm(nn.Linear(3, 2))
+            self.backbone = nn.BatchNorm1d(3).requires_grad_(False).eval()
+
+        def forward(self, tokens):
+            return self.head(self.backbone(self.embedding(tokens)[:, 0])).squeeze()
+
+    x = torch.arange(33)[:, None] % 4
+    model = priorloop.train(x, x[:, 0] % 2, method, model=Odd(), epochs=30, batch_size=32)
+    assert model.predict(x).prediction.tolist() == list("01" * 17)[:33]
+    assert not model.module().backbone.running_mean.any()
+
+
 def test_python_trains_updates_saves_and_loads_a_module(images):
     x, y = images
     late = y < 3
@@ -269,6 +289,9 @@ def test_python_trains_updates_saves_and_loads_a_module(images):
     ]:
         with pytest.raises(priorloop.PriorloopError, match=message):
             priorloop.load("model.ckpt", model=other)
+    (other := modules.convnet())[2] = nn.Tanh()
+    with pytest.raises(priorloop.PriorloopError, match="2 is ReLU there, and Tanh here"):
+        priorloop.load("model.ckpt", model=other)
     with pytest.raises(priorloop.PriorloopError, match="gives 10 logits, but there are 12 classes"):
         model.update(x, y + 2)
 
@@ -320,6 +343,9 @@ def test_the_command_line_takes_a_module_and_its_checkpoint_never_imports_it(dig
     command(*predict, "output=b.csv", "model=conf/model/mine.yaml")
     pd.testing.assert_frame_equal(pd.read_csv("a.csv"), pd.read_csv("b.csv"))
 
+    assert "has model.width=4" in refusal(*predict, "output=c.csv", CONVNET)
+    assert "has model.width=4" in refusal("train", *job, "init=run/model.ckpt", CONVNET)
+
     monkeypatch.delitem(sys.modules, "modules")
     assert "Give it as model=" in refusal(*predict, "output=c.csv")
     assert "Name it again" in refusal("train", *job, "init=run/model.ckpt")
@@ -329,10 +355,10 @@ def test_the_command_line_takes_a_module_and_its_checkpoint_never_imports_it(dig
 def test_a_built_in_model_is_inherited_and_gains_a_class(images):
     x, y = images[0][:, 0].numpy(), images[1].numpy()
     priorloop.train(
-        x[y < 9], y[y < 9], model="cnn", epochs=1, **{"model.dropout": 0.1, "trainer.precision": "bf16-mixed"}
+        x[y < 9], y[y < 9], model="cnn", epochs=1, **{"model.dropout": 0.2, "trainer.precision": "bf16-mixed"}
     ).save("a.ckpt")
     model = priorloop.load("a.ckpt").update(x, y, epochs=15)
-    assert (model.module()[-1].out_features, model.module()[-2].p) == (10, 0.1)
+    assert (model.module()[-1].out_features, model.module()[-2].p) == (10, 0.2)
     assert (model.predict(x[y == 9]).prediction == "9").mean() > 0.5
 
 

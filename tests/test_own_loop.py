@@ -87,8 +87,11 @@ def test_plain_and_the_first_task_are_the_users_own_training():
 
 
 def test_a_large_sgd_rate_does_not_overshoot_a_stiff_prior():
-    module = learn(Classifier(small, torch.optim.SGD, lr=3), PriorRecursionCallback(lambda_=1000), max_epochs=10)
-    assert accuracy(module, TASKS[0]) > 0.6
+    module = learn(
+        Classifier(small, lr=0.03), callback := PriorRecursionCallback(lambda_=1e5), tasks=TASKS[:1], max_epochs=10
+    )
+    learnt, module.optimizer, module.options = accuracy(module, TASKS[0]), torch.optim.SGD, {"lr": 1}
+    assert accuracy(learn(module, callback, tasks=TASKS[1:2]), TASKS[0]) > learnt - 0.05 > 0.7
 
 
 def test_one_step_around_sgd_matches_dense_matrices():
@@ -170,6 +173,72 @@ def test_lightning_checkpoints_carry_the_prior_within_a_task_and_between_tasks()
     module, callback = Classifier(small), PriorRecursionCallback()
     trainer(callback).fit(module, DataLoader(TASKS[1], 40), ckpt_path="saved/epoch=0.ckpt")
     assert_same_weights(learn(module, callback, tasks=TASKS[2:]), unbroken)
+
+
+def test_testing_an_earlier_checkpoint_does_not_take_the_prior_back():
+    class Tested(Classifier):
+        test_step = Classifier.training_step
+
+    module, callback, saver = (
+        Tested(small),
+        PriorRecursionCallback(),
+        ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=6),
+    )
+    (run := trainer(callback, saver, enable_checkpointing=True)).fit(module, loader := DataLoader(TASKS[0], 40))
+    run.test(module, loader, ckpt_path="saved/step=6.ckpt", verbose=False)
+    assert callback.recursion.tasks == 1
+    early, last = (torch.load(f"saved/step={step}.ckpt")["callbacks"]["PriorRecursionCallback"] for step in (12, 24))
+    assert last["tasks"] == 1
+    with pytest.raises(PriorloopError, match="before its task had ended"):
+        callback.load_state_dict(early)
+    trainer(callback := PriorRecursionCallback(), max_steps=12).fit(module, loader, ckpt_path="saved/step=12.ckpt")
+    assert callback.recursion.tasks == 1
+
+
+def test_a_layer_that_thaws_within_a_task_is_protected():
+    class Thawing(Classifier):
+        def on_train_epoch_start(self):
+            self.network[1].requires_grad_(self.current_epoch > 0)
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), 0.03)
+
+    callback = PriorRecursionCallback()
+    plain, protected = (learn(Thawing(small), *each, max_epochs=10) for each in ([], [callback]))
+    assert callback.state_dict()["state"]["network.sums.[network/1].inputs"][-1, -1] == 960
+    assert accuracy(protected, TASKS[0]) > accuracy(plain, TASKS[0]) + 0.2
+
+
+def test_steps_that_pass_the_prior_by_or_a_renumbered_layer_are_refused():
+    module, loader = Classifier(small), DataLoader(TASKS[0], 480)
+    recursion = PriorRecursion(module)
+    recursion.begin_task(loader)
+    recursion.end_task()
+    recursion.begin_task(loader)
+    module.training_step(next(iter(loader))).backward()
+    module.configure_optimizers().step()
+    with pytest.raises(PriorloopError, match="past the prior"):
+        recursion.end_task()
+    recursion.abandon_task()
+    module.network.insert(4, nn.Identity())
+    with pytest.raises(PriorloopError, match=r"network\.5 does not fit"):
+        recursion.begin_task(loader)
+
+
+@pytest.mark.parametrize("method", ["kron", "gpm"])
+def test_each_tasks_own_head_learns_its_statistics_from_an_endless_stream(method):
+    class Endless:
+        def __iter__(self):
+            while True:
+                yield torch.randn(10, 4), torch.zeros(10).long()
+
+    heads = nn.ModuleList(nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, classes)) for classes in (5, 3))
+    recursion = PriorRecursion(heads, method, forward=lambda heads, x: heads[recursion.tasks](x))
+    for head in heads:
+        recursion.begin_task(Endless(), size=30)
+        head(torch.randn(10, 4))
+        recursion.end_task()
+    assert [head[0].num_batches_tracked for head in heads] == [1, 1]
 
 
 def test_state_does_not_grow_and_survives_frozen_layers_and_a_wider_head():

@@ -108,6 +108,11 @@ def test_tuned_settings_reach_their_method_and_typed_keys_win():
     assert "kl_weight" not in settings("experiment=table1", "method=plain").config
 
 
+def test_a_module_of_ones_own_replaces_a_presets_model_and_its_arguments():
+    config = settings("experiment=split_cifar100", "model._target_=nets.Mine", "model.width=3").config
+    assert config["model"] == {"name": "own", "_target_": "nets.Mine", "width": 3}
+
+
 def test_a_sweep_drops_unused_keys_and_the_duplicates_that_leaves():
     grid = [
         [f"method={method}", prepare(f"lambda={value}")] for method in ("plain", "gradscale") for value in (0, 1, 1.0)

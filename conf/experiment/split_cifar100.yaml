@@ -11,3 +11,4 @@ tasks: 10
 epochs: 10
 batch_size: 100
 flip: true
+crop: 2

@@ -2,7 +2,7 @@
 # Three 3 × 3 convolutions of stride 2, and 256 dense units.
 model:
   name: cnn
-  dropout: 0.3
+  dropout: 0.1
 
 recipe:
   model:

@@ -1,6 +1,5 @@
 """The Python API: train on arrays, update without the old ones, and predict."""
 
-import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from priorloop.data.readers import Request, read_memory
 from priorloop.data.schema import Schema
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.models import ModuleModel
+from priorloop.models.module import copy_of
 from priorloop.prediction import Predictions, Predictor
 from priorloop.settings.keywords import OWN_MODULE, Folder, resolve_keywords
 from priorloop.storage.checkpoint import Checkpoint, load_finished
@@ -62,7 +62,10 @@ class Model:
         return predictor("x", read_memory(x, None, schema.request(labelled=False)))
 
     def module(self) -> nn.Module:
-        """A copy of the `nn.Module`, in eval mode, with the posterior's mean as its weights."""
+        """A copy of the `nn.Module`, in eval mode, with the posterior's mean as its weights.
+
+        Unlike `predict`, it does not shut out the outputs of classes that have not been learnt.
+        """
         network = self._checkpoint.build_network(self._module)
         if not isinstance(network.model, ModuleModel):
             raise PriorloopError("this model is priorloop's own MLP, and has no nn.Module.")
@@ -97,7 +100,7 @@ def train(
         >>> train(x, y, method="conjugate", hidden=20).predict([[0.8]]).prediction.tolist()
         ['high']
     """
-    module = copy.deepcopy(model) if isinstance(model, nn.Module) else None
+    module = copy_of(model) if isinstance(model, nn.Module) else None
     named = {} if model is None or module is not None else {"model": model}
     return Model(_learn(x, y, {"method": method, **named, **settings}, None, module, config_dir), module, config_dir)
 
@@ -106,7 +109,7 @@ def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_di
     """Read a checkpoint. It never names code, so give your own `model`, or your own method's `config_dir`, again."""
     checkpoint = load_finished(Path(path).expanduser())
     checkpoint.build_network(model)  # so that a misfit shows now
-    return Model(checkpoint, copy.deepcopy(model), config_dir)
+    return Model(checkpoint, None if model is None else copy_of(model), config_dir)
 
 
 def _learn(
@@ -115,7 +118,9 @@ def _learn(
     from priorloop.experiment.fit import Fit, Watchers  # Lightning is slow to import, and prediction does without it
 
     if (y is None) != isinstance(x, TorchDataset):
-        raise PriorloopError("y: each example needs a label, given in y or else in a torch Dataset of (x, y).")
+        raise PriorloopError(
+            "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
+        )
     exact_labels = bool(settings.pop("exact_labels", False))
     watchers = Watchers.of(settings.pop("callbacks", ()), settings.pop("logger", ()))
     if unusable := [key for key in settings if key.partition(".")[0] in _COMMAND_LINE_ONLY]:

@@ -44,8 +44,10 @@ def main(arguments: Sequence[str]) -> None:
     stored, module = load_finished(checkpoint), None
     if of_model:
         from priorloop.experiment.build import own_module
+        from priorloop.settings.combinations import check_same_arguments
 
-        module = own_module(_model_config(of_model), stored.schema, stored.config["seed"])
+        check_same_arguments(config := _model_config(of_model), stored.config.get("model", {}))
+        module = own_module(config, stored.schema, stored.config["seed"])
     predictor = Predictor(stored, int(values["task"]) if "task" in values else None, module)
     log.info(f"Wrote {predictor.write_csv(source, output):,} predictions to {output}")
 

@@ -60,6 +60,8 @@ class Watchers(NamedTuple):
         for given, kind in zip(lists, (Callback, Logger), strict=True):
             if wrong := [each for each in given if not isinstance(each, kind)]:
                 raise PriorloopError(f"{wrong[0]!r} is not a Lightning {kind.__name__}.")
+        if any(isinstance(each, PriorRecursionCallback) for each in lists[0]):
+            raise PriorloopError("priorloop's Trainer has its PriorRecursionCallback already. Choose with method=.")
         return cls(*lists)
 
 

@@ -42,7 +42,8 @@ def snapshot(
     return Checkpoint(
         config=settings.config,
         network=settings.recipe["network"],
-        model=settings.recipe["model"] | ({"frozen": model.frozen_digest()} if isinstance(model, ModuleModel) else {}),
+        model=settings.recipe["model"]
+        | ({"frozen": model.frozen_digest(), "layers": model.layer_types()} if isinstance(model, ModuleModel) else {}),
         schema=stream.scenario.dataset.schema,
         seen_classes=stream.masks.seen[-1].nonzero().flatten().tolist(),
         heads=stream.scenario.heads,

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from priorloop.algebra import diagonal, eigenbasis, outer_sum, plus_identity, product
 from priorloop.batch import Batch
+from priorloop.errors import PriorloopError
 from priorloop.methods.curvature import fisher_probe, summed
 from priorloop.methods.parts import Prior
 from priorloop.models import Block
@@ -24,12 +25,15 @@ class ProjectionPrior(Prior[Posterior]):
 
     def __init__(self, network: Posterior, threshold: Tensor) -> None:
         super().__init__(network)
+        if not network.model.layers:
+            raise PriorloopError("gpm projects dense and convolutional layers, and this module has no plain one.")
         self.threshold = threshold
         self._names = [key_of(block) for block in network.model.layers]
         for name, block in zip(self._names, network.model.layers, strict=True):
             self.register_buffer(name, network.mean.new_zeros(network.members, block.shape[1], block.shape[1]))
         outputs = network.model.layers[-1].shape[0]
-        self.used_outputs = nn.Buffer(network.mean.new_zeros(network.members, outputs, 1, dtype=torch.bool))
+        self._used_outputs = f"used{self._names[-1]}"  # by name, as a later task may end in another head
+        self.register_buffer(self._used_outputs, network.mean.new_zeros(network.members, outputs, 1, dtype=torch.bool))
 
     def absorb(self, network: Posterior, data: Iterable[Batch], randomness: Randomness) -> None:
         def measure(batch: Batch) -> list[Tensor]:
@@ -38,7 +42,7 @@ class ProjectionPrior(Prior[Posterior]):
             return [*map(outer_sum, trace.inputs), at_head.abs().sum(2, keepdim=True)]
 
         *scatters, use = summed(network, data, measure)
-        self.used_outputs.logical_or_(use)
+        self.get_buffer(self._used_outputs).logical_or_(use)
         for projector, scatter in zip(map(self.get_buffer, self._names), scatters, strict=True):
             outside = plus_identity(-projector, 1)
             values, vectors = eigenbasis(product(product(outside, scatter), outside))
@@ -53,7 +57,9 @@ class ProjectionPrior(Prior[Posterior]):
         blocks, count = network.layers(change[:, 0]), len(self._names)
         for index, name in enumerate(self._names):
             within = product(blocks[index], self.get_buffer(name))
-            blocks[index] -= within * self.used_outputs if index == count - 1 and network.separate_heads else within
+            if index == count - 1 and network.separate_heads:
+                within *= self.get_buffer(self._used_outputs)
+            blocks[index] -= within
         for other in blocks[count:]:
             other.mul_(not self._has_past)
         return change

@@ -12,6 +12,7 @@ from priorloop.batch import Batch
 from priorloop.methods.losses import Likelihood
 from priorloop.methods.parts import Loss, Prior, Step, Update
 from priorloop.models import MLP, ModuleModel
+from priorloop.models.module import running_norms
 from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
 
@@ -99,7 +100,7 @@ class Learner(nn.Module):
         for block in model.blocks:
             groups[f"{block.layer}: {self.prior.treatment(self.network, block)}"].append(block.name)
         statistics = "follow the data" if self.recursion == "none" else "fixed after the first task"
-        groups[f"Running statistics: {statistics}"] = list(model.running_norms())
+        groups[f"Running statistics: {statistics}"] = list(running_norms(model.module))
         groups["Frozen: left alone, and not stored"] = list(model.frozen())
         more = {how: f" and {len(names) - 3} more" if len(names) > 3 else "" for how, names in groups.items()}
         return [f"{how} ({', '.join(names[:3])}{more[how]})" for how, names in groups.items() if names]

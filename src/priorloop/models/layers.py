@@ -18,7 +18,7 @@ def multiplies_columns(layer: nn.Module) -> bool:
     if isinstance(layer, Convolution):
         standard = type(layer).forward in (nn.Conv1d.forward, nn.Conv2d.forward, nn.Conv3d.forward)
         return standard and layer.groups == 1
-    return type(layer).forward is nn.Linear.forward
+    return isinstance(layer, nn.Linear) and type(layer).forward is nn.Linear.forward
 
 
 def input_columns(layer: Layer, inputs: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Any `nn.Module` as a model of one member, through autograd. A pass leaves the module's own parameters alone."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -54,6 +55,10 @@ class ModuleModel(Model):
         self.bindings = bind(module, calls, logits)
         super().__init__([binding.block for binding in self.bindings], classes or logits.shape[1])
         self.outputs = logits.shape[1]
+        norms = running_norms(module).values()
+        self._frozen_norms = [
+            each for each in norms if each.weight is not None and not (each.weight.requires_grad or each.training)
+        ]
         named = {name: each for binding in self.bindings for name, each in binding.parameters.items()}
         self._names, self.parameters = list(named), list(named.values())
         """The trainable ones, in the order of the blocks."""
@@ -131,14 +136,15 @@ class ModuleModel(Model):
             hook, layer, mode = self._held.pop()
             layer.training = mode
             hook.remove()
-        for layer in self.running_norms().values() if held else ():
-            self._held.append((layer.register_forward_pre_hook(_use_stored_statistics), layer, layer.training))
-
-    def running_norms(self) -> dict[str, nn.Module]:
-        return {name: each for name, each in self.module.named_modules() if getattr(each, "track_running_stats", False)}
+        for layer in running_norms(self.module).values() if held else ():
+            if layer.get_buffer("running_mean").any():  # or no old task has used it
+                self._held.append((layer.register_forward_pre_hook(_use_stored_statistics), layer, layer.training))
 
     def frozen(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.module.named_parameters() if not parameter.requires_grad}
+
+    def layer_types(self) -> dict[str, str]:
+        return {name: type(layer).__name__ for name, layer in self.module.named_modules() if name}
 
     def frozen_digest(self) -> str:
         """Checkpoints hold no frozen weights, and know them by this."""
@@ -159,13 +165,30 @@ class ModuleModel(Model):
         """(1, classes, examples)"""
         prefixed = {f"module.{name}": value for name, value in parameters.items()}
         logits: Tensor = torch.func.functional_call(self._caller, prefixed, (inputs,))
-        return logits.float().T[None, : self.classes]
+        return logits.float().reshape(-1, self.outputs).T[None, : self.classes]  # squeeze() drops a lone row's axis
 
     @contextlib.contextmanager
     def _training(self, randomness: Randomness) -> Iterator[None]:
         autocast = torch.autocast(randomness.device.type, torch.bfloat16, enabled=self.bfloat16)
         with _in_mode(self.module, training=True), torch.enable_grad(), autocast, randomness.globally():
+            for layer in self._frozen_norms:
+                layer.training = False
             yield
+
+
+def running_norms(module: nn.Module) -> dict[str, nn.Module]:
+    return {name: each for name, each in module.named_modules() if getattr(each, "track_running_stats", False)}
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    """`deepcopy` refuses a tensor that was computed from parameters, as `weight_norm` leaves one."""
+    attributes = [value for layer in module.modules() for value in vars(layer).values()]
+    computed = {id(each): each.detach().clone() for each in attributes if isinstance(each, Tensor) and not each.is_leaf}
+    own = copy.deepcopy(module, computed)
+    for layer in own.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False  # all gradients are gathered into one dense row
+    return own
 
 
 @contextlib.contextmanager
@@ -199,7 +222,14 @@ def _checked_logits(caller: _Caller, example: Any, classes: int | None) -> Tenso
             f"the module gives {found}, and not a tensor of (examples, classes) logits for two or more classes."
         )
     if classes and logits.shape[1] < classes:
-        raise PriorloopError(f"the module gives {logits.shape[1]} logits, but there are {classes} classes.")
+        raise PriorloopError(
+            f"the module gives {logits.shape[1]} logits, but there are {classes} classes. Whole labels count from 0."
+        )
     if not logits.requires_grad:
         raise PriorloopError("the module's logits depend on no trainable parameter.")
+    try:
+        trainable = [each for each in caller.parameters() if each.requires_grad]
+        torch.autograd.grad(logits, trainable, torch.ones_like(logits), retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        raise PriorloopError(f"torch.autograd.grad fails on the module: {' '.join(str(error).split())}") from error
     return logits

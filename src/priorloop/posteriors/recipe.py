@@ -1,6 +1,5 @@
 """From a recipe's or a checkpoint's plain values, which name nothing to import, to a posterior."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from priorloop.errors import PriorloopError
 from priorloop.models import BUILT_IN, MLP, Model, ModuleModel
+from priorloop.models.module import copy_of
 from priorloop.posteriors import GaussianPosterior, KroneckerPosterior, LinearPosterior, Posterior
 from priorloop.randomness import Randomness
 
@@ -70,7 +70,7 @@ def draw_up(
     """`model` holds a built-in model's `name` and arguments. The user's own `module` is copied, to the CPU."""
     if module is None and model["name"] == "mlp":
         return _for_mlp(network, data)
-    own = _built_in(model, data, seed) if module is None else copy.deepcopy(module).cpu()
+    own = _built_in(model, data, seed) if module is None else copy_of(module).cpu()
     forward = functools.partial(_call, data.for_module)
     return Blueprint.of(network, ModuleModel(own, forward, data.placeholder(), len(data.classes), bfloat16))
 

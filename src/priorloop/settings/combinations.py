@@ -31,6 +31,13 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
         raise PriorloopError("data.holdout would change nothing, since data.test is given. Remove one.")
 
 
+def check_same_arguments(model: dict[str, Any], trained: dict[str, Any]) -> None:
+    """Other arguments could make another function of the same weights. Only the classes may grow."""
+    for key in (model.keys() | trained.keys()) - {"name", "_target_", "classes"} if "_target_" in trained else ():
+        if model.get(key) != trained.get(key):
+            raise PriorloopError(f"model.{key}={model.get(key)}: the checkpoint has model.{key}={trained.get(key)}.")
+
+
 def check_origin(values: dict[str, Any], recipe: dict[str, Any], typed: set[str], origin: dict[str, Any]) -> None:
     """`origin` is the config of the model to go on from."""
     ours, theirs = (config.get("model", {"name": "mlp"})["name"] for config in (values, origin))
@@ -38,6 +45,7 @@ def check_origin(values: dict[str, Any], recipe: dict[str, Any], typed: set[str]
         remedy = "Name it again, with model= or model._target_=." if theirs == "own" else "Drop the key."
         theirs = "a module of your own" if theirs == "own" else theirs
         raise PriorloopError(f"model={ours}: the model to go on from is {theirs}. {remedy}")
+    check_same_arguments(values.get("model", {}), origin.get("model", {}))
     for key in FIXED_BY_INIT:
         if values.get(key) != origin.get(key):
             raise PriorloopError(

@@ -116,7 +116,13 @@ def _settle(
             config[rule] = 0
     values = validate(_values(config, used))
     if own:
-        values["model"] = _resolved(config.model) | {"name": "own"}
+        replaced = (
+            config.model.get("name") in BUILT_IN_MODULES
+        )  # a preset's model, whose arguments are not for this one
+        arguments = {
+            key: value for key, value in _resolved(config.model).items() if not replaced or f"model.{key}" in typed
+        }
+        values["model"] = arguments | {"name": "own"}
     recipe: Any = OmegaConf.to_container(OmegaConf.create({**values, "recipe": raw}).recipe, resolve=True)
     check_combinations(values, recipe, typed)
     if inherited:

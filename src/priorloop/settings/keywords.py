@@ -18,7 +18,7 @@ OWN_MODULE = {"model.name": "own"}
 
 def resolve_keywords(keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder) -> Settings:
     """`lambda_` stands for `lambda`. `config_dir` adds a folder of methods, as --config-dir does."""
-    overrides = tuple(prepare(f"{key.removesuffix('_')}={_spell(value)}") for key, value in keywords.items())
+    overrides = tuple(prepare(f"{key.removesuffix('_')}={_spell(key, value)}") for key, value in keywords.items())
     if config_dir is None:
         return _resolve(overrides, json.dumps(inherited))
     if not (folder := Path(config_dir).expanduser().resolve()).is_dir():
@@ -56,5 +56,9 @@ def _resolve(overrides: tuple[str, ...], inherited: str) -> Settings:
         return resolve(overrides, json.loads(inherited))
 
 
-def _spell(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())
+def _spell(key: str, value: Any) -> str:
+    try:
+        return value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())
+    except (AttributeError, TypeError):
+        wanted = "a name, or an instance of nn.Module" if key == "model" else "a number, a name or a list"
+        raise PriorloopError(f"{key}: the value should be {wanted}, and not a {type(value).__name__}.") from None

@@ -50,7 +50,7 @@ class Checkpoint:
     network: dict[str, Any]
     """The posterior's kind and arguments, and the MLP's."""
     model: dict[str, Any]
-    """A built-in model's name and arguments, or the name "own". A module adds a digest of its frozen weights."""
+    """A built-in model's name and arguments, or the name "own". A module adds its layers' types and frozen digest."""
     schema: Schema
     seen_classes: list[int]
     heads: list[list[int]] | None
@@ -102,11 +102,17 @@ class Checkpoint:
                 if self.model["name"] != "own":
                     raise _damaged(self.source)
                 there, here = (" × ".join(map(str, shape)) if shape else "absent or frozen" for shape in (old, new))
-                raise PriorloopError(
-                    f"{self.source} is of another architecture: {name} is {there} there, and {here} here."
-                )
-        if isinstance(model, ModuleModel) and model.frozen_digest() != self.model.get("frozen"):
+                raise self._other_architecture(name, there, here)
+        if not isinstance(model, ModuleModel):
+            return
+        theirs, ours = self.model["layers"], model.layer_types()
+        for name in (name for name in theirs | ours if theirs.get(name) != ours.get(name)):
+            raise self._other_architecture(name, theirs.get(name, "absent"), ours.get(name, "absent"))
+        if model.frozen_digest() != self.model["frozen"]:
             raise PriorloopError(f"{self.source} was trained with other frozen weights than this module has.")
+
+    def _other_architecture(self, name: str, there: str, here: str) -> PriorloopError:
+        return PriorloopError(f"{self.source} is of another architecture: {name} is {there} there, and {here} here.")
 
     def save(self, path: Path) -> None:
         content = vars(self) | {

@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +12,6 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
 from priorloop import devices
-from priorloop.batch import Batch
-from priorloop.data.stream import Repeatable
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
 from priorloop.methods import KroneckerPrior, Learner, Step
@@ -29,22 +26,19 @@ from priorloop.settings.keywords import resolve_for_own_loop
 from priorloop.storage.checkpoint import FORMAT_VERSION
 from priorloop.storage.results import check_version
 from priorloop.training import loaders
+from priorloop.training.loaders import TaskData, Unpack
 
 log = logging.getLogger(__name__)
-
-Unpack = Callable[[Any], tuple[Any, Any]]
 
 
 @dataclass
 class _Task:
+    data: TaskData
     learner: Learner
     model: ModuleModel
-    loader: Iterable[Any]
-    to_device: Callable[[Any], Any]
-    size: int
-    """This process's share of the examples."""
-    total: int
-    batch: Batch
+    watched: list[tuple[nn.Parameter, bool]]
+    """Each of the module's parameters, and whether it was trainable when the learner was built."""
+    stepped: bool = False
     gradient: Tensor | None = None
     """The loss's, from before the optimiser's step until after it."""
 
@@ -83,10 +77,12 @@ class PriorRecursion:
         config_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        self.module, self.unpack, self.forward = module, unpack or loaders.pair, forward or _call
+        self.module, self.unpack, self.forward = module, unpack, forward or _call
         self.settings = resolve_for_own_loop({"method": method, **settings}, config_dir)
         self.tasks = 0
         """How many have ended."""
+        self.unfinished = False
+        """Whether a task has begun and not ended, here or before the state was saved."""
         self.treatment: list[str] = []
         """How each kind of layer is treated, once a task has begun."""
         self._state: dict[str, Tensor] = {}
@@ -110,24 +106,7 @@ class PriorRecursion:
         """
         if self._task:
             raise PriorloopError("a task is still open. Call end_task() first, or it would not be remembered.")
-        if isinstance(loader, Iterator):
-            raise PriorloopError("the loader is read again when the task ends, so give a DataLoader, not an iterator.")
-        module = self.module.module if isinstance(self.module, nn.parallel.DistributedDataParallel) else self.module
-        to_device = to_device or self._beside_module
-        if example is None:
-            with Randomness([0]).globally():
-                example = to_device(next(iter(loader), None))
-        inputs, labels = self.unpack(example)
-        model = ModuleModel(module, self.forward, inputs)
-        loaders.check_labels(labels, model.outputs)
-        learner = self._build(model, len(labels))
-        size = size or loaders.count_examples(loader, len(labels))
-        total = int(loaders.sum_over_ranks(torch.tensor(size, device=learner.randomness.device)))
-        learner.begin_task(total)
-        self._task = _Task(learner, model, loader, to_device, size, total, _as_batch(None, len(labels), size, learner))
-        if self.treatment != (treatment := learner.treatment()):
-            self.treatment = treatment
-            log.info("\n".join(treatment))
+        self._open(TaskData(loader, self.unpack, to_device or self._beside_module, size, example))
 
     def step(self, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None = None) -> None:
         """Call in place of `optimizer.step()`, or of `scaler.step(optimizer)`."""
@@ -143,11 +122,18 @@ class PriorRecursion:
         task = self._open_task()
         learner, network = task.learner, task.learner.network
         if learner.recursion != "none":
-            network.mean.copy_(gather(task.model.bindings, task.model.parameters))
+            weights = gather(task.model.bindings, task.model.parameters)
+            if self.tasks and not task.stepped and not torch.equal(weights, network.mean):
+                raise PriorloopError(
+                    "the weights were trained past the prior, so the old tasks were not protected. Step with "
+                    "recursion.step(optimizer), or in Lightning with the optimiser that self.optimizers() gives."
+                )
+            network.mean.copy_(weights)
+            limit = self.settings.config["absorbed_examples"]
             with learner.randomness.seek("absorb", self.tasks, loaders.rank()).globally():
-                learner.absorb(self._sample(task))
+                learner.absorb(task.data.sample(limit, task.model.classes, learner.randomness.device))
         learner.end_task()
-        self.tasks += 1
+        self.tasks, self.unfinished = self.tasks + 1, False
         self.abandon_task()
 
     def abandon_task(self) -> None:
@@ -161,6 +147,10 @@ class PriorRecursion:
         """Add the prior's pull to the gradients, which may still be `gradient_scale` times too large."""
         self.after_step()
         task = self._open_task()
+        if any(parameter.requires_grad != trainable for parameter, trainable in task.watched):
+            self.abandon_task()  # a layer has been frozen or thawed, so the blocks are others
+            task = self._open(task.data)
+        task.stepped = True
         learner, bindings, parameters = task.learner, task.model.bindings, task.model.parameters
         if learner.recursion == "none" or not (self.tasks or learner.tracks_steps):
             return
@@ -173,8 +163,9 @@ class PriorRecursion:
             rate = max(group["lr"] for group in optimizer.param_groups) if isinstance(optimizer, torch.optim.SGD) else 0
             if isinstance(prior := learner.prior, KroneckerPrior) and rate > prior.lr:
                 prior.lr.fill_(2 * rate)  # with room for a warm-up, since its damping must be worked out again
-                prior.prepare(learner.network, task.total)  # type: ignore[arg-type]
-            step = Step(learner.network, task.batch, None, learner.randomness)  # type: ignore[arg-type]
+                prior.prepare(learner.network, task.data.total)  # type: ignore[arg-type]
+            batch = task.data.batch(None, task.data.batch_size, task.model.classes, gradient.device)
+            step = Step(learner.network, batch, None, learner.randomness)  # type: ignore[arg-type]
             pulled = learner.pull(gradient, gradient.new_full((), float(rate)), step)
             stepped = {parameter for group in optimizer.param_groups for parameter in group["params"]}
             for parameter, view in zip(parameters, views(bindings, pulled[:, 0]), strict=True):
@@ -212,6 +203,7 @@ class PriorRecursion:
             "format_version": FORMAT_VERSION,
             "method": self.settings.config["method"],
             "tasks": self.tasks,
+            "unfinished": self.unfinished,
             "state": state,
         }
 
@@ -220,7 +212,20 @@ class PriorRecursion:
         if stored["method"] != (method := self.settings.config["method"]):
             raise PriorloopError(f"the stored prior is of method={stored['method']}, and not of method={method}.")
         self.abandon_task()
-        self.tasks, self._state = stored["tasks"], dict(stored["state"])
+        self.tasks, self.unfinished, self._state = stored["tasks"], stored["unfinished"], dict(stored["state"])
+
+    def _open(self, data: TaskData) -> _Task:
+        module = self.module.module if isinstance(self.module, nn.parallel.DistributedDataParallel) else self.module
+        model = ModuleModel(module, self.forward, data.inputs)
+        data.check_labels(model.outputs)
+        learner = self._build(model, data.batch_size)
+        learner.begin_task(data.total)
+        self._task = _Task(data, learner, model, [(each, each.requires_grad) for each in module.parameters()])
+        self.unfinished = True
+        if self.treatment != (treatment := learner.treatment()):
+            self.treatment = treatment
+            log.info("\n".join(treatment))
+        return self._task
 
     def _build(self, model: ModuleModel, rows: int) -> Learner:
         """Each task builds anew, since the module may have moved, grown a head, or had layers frozen."""
@@ -232,7 +237,8 @@ class PriorRecursion:
         learner.tasks, learner.network.sum_over_processes = self.tasks, loaders.sum_over_ranks
         # An output that no old example's softmax included can only belong to another head.
         learner.network.separate_heads = True
-        names = {name or "layer" for name, _ in [*model.module.named_modules(), *model.module.named_parameters()]}
+        names = {block.name for block in model.blocks} | model.frozen().keys()
+        names |= {name.removesuffix(".weight") for name in model.frozen()}
         try:
             for block in set(filter(None, map(states.block_of, self._state))) - names:
                 raise states.MisfitError(block)
@@ -242,23 +248,6 @@ class PriorRecursion:
                 f"the stored prior is of another architecture: {misfit} does not fit this module."
             ) from None
         return learner
-
-    def _sample(self, task: _Task) -> Iterable[Batch]:
-        """Batches from all over the loader, which may be sorted."""
-        share = min(1, (self.settings.config["absorbed_examples"] or math.inf) / (loaders.ranks() * task.size))
-        chosen = [
-            batch
-            for index, batch in enumerate(task.loader)
-            if math.ceil((index + 1) * share) > math.ceil(index * share)
-        ]
-        sizes = [len(self.unpack(task.to_device(batch))[1]) for batch in chosen]
-
-        def batches() -> Iterator[Batch]:
-            for batch, size in zip(chosen, sizes, strict=True):
-                inputs, _ = self.unpack(task.to_device(batch))
-                yield _as_batch(inputs, size, task.size, task.learner)._replace(weight=task.size / sum(sizes))
-
-        return Repeatable(batches)
 
     def _open_task(self) -> _Task:
         if self._task is None:
@@ -271,9 +260,3 @@ class PriorRecursion:
 
 def _call(module: nn.Module, inputs: Any) -> Any:
     return module(inputs)
-
-
-def _as_batch(inputs: Any, size: int, task_size: int, learner: Learner) -> Batch:
-    """The Fisher is under the model's own label distribution, so the targets only give the size."""
-    blank = learner.network.mean.new_zeros(1, learner.network.model.classes, size)
-    return Batch(inputs, blank, None, blank.new_full((), task_size), blank.new_ones(()))

@@ -7,14 +7,16 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_info
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from priorloop.errors import PriorloopError
-from priorloop.models.module import Forward
+from priorloop.models.module import Forward, running_norms
+from priorloop.training.loaders import Unpack
 from priorloop.training.module import ContinualModule
-from priorloop.training.own_loop import PriorRecursion, Unpack
+from priorloop.training.own_loop import PriorRecursion
 
 
 class PriorRecursionCallback(Callback):
@@ -40,9 +42,12 @@ class PriorRecursionCallback(Callback):
         config_dir: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
+        if not isinstance(method, str):
+            raise PriorloopError("the callback takes a method's name, such as 'kron'. It gets the module from fit.")
         self.size = size
         self._arguments = {"method": method, "unpack": unpack, "forward": forward, "config_dir": config_dir, **settings}
         self._around_optimizer = True
+        self._stage: str | None = None
 
     @functools.cached_property
     def recursion(self) -> PriorRecursion:
@@ -50,9 +55,13 @@ class PriorRecursionCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._around_optimizer = not isinstance(pl_module, ContinualModule)
+        self._stage = stage
         if self._around_optimizer and stage == "fit":
-            _check_strategy(trainer)
+            _check_trainer(trainer, pl_module)
             self.recursion.module = pl_module
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._stage = None
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self._around_optimizer and not self.recursion.in_task:
@@ -73,21 +82,24 @@ class PriorRecursionCallback(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._around_optimizer:
             self.recursion.after_step()
+            if _was_last_batch(trainer, batch_idx):  # the checkpoints that come next should hold the task
+                self.recursion.end_task()
         elif pl_module.learner.recursion == "minibatch":
             pl_module.learner.absorb([batch.latest])
         elif pl_module.learner.recursion == "task" and (position := batch.positions[-1]).last:
             pl_module.learner.absorb(batch.stream.training_pass(position.task))
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """The last epoch's checkpoint is written next, and should hold the task."""
-        if trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step >= trainer.max_steps > 0:
-            self.on_train_end(trainer, pl_module)
-
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._around_optimizer and self.recursion.in_task:
             self.recursion.end_task()
 
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._around_optimizer and self.recursion.unfinished:  # it resumed a task that had no batch left
+            self.recursion.begin_task(trainer.train_dataloader, self.size)  # type: ignore[arg-type]
+            self.recursion.end_task()
+
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._stage = None
         if "recursion" in vars(self):
             self.recursion.abandon_task()
 
@@ -95,7 +107,21 @@ class PriorRecursionCallback(Callback):
         return self.recursion.state_dict() if self._around_optimizer else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.recursion.load_state_dict(state_dict)
+        """Lightning also calls this to test an earlier checkpoint, which must not take the prior back."""
+        if self._stage is None and state_dict["unfinished"]:
+            raise PriorloopError(
+                "this prior was saved before its task had ended. Finish the task with fit(ckpt_path=...), "
+                "or call trainer.save_checkpoint once fit has returned."
+            )
+        if self._stage in (None, "fit"):
+            self.recursion.load_state_dict(state_dict)
+
+
+def _was_last_batch(trainer: Trainer, index: int) -> bool:
+    ends_epoch = trainer.is_last_batch or index + 1 == trainer.num_training_batches
+    return (
+        ends_epoch and trainer.current_epoch + 1 == trainer.max_epochs
+    ) or trainer.global_step >= trainer.max_steps > 0
 
 
 def _as_in_training(trainer: Trainer, batch: Any) -> Any:
@@ -106,8 +132,13 @@ def _as_in_training(trainer: Trainer, batch: Any) -> Any:
     return trainer.strategy.batch_to_device(source.on_before_batch_transfer(batch, 0), dataloader_idx=0)
 
 
-def _check_strategy(trainer: Trainer) -> None:
+def _check_trainer(trainer: Trainer, module: LightningModule) -> None:
     strategy = trainer.strategy
+    averaging = any(isinstance(each, StochasticWeightAveraging) for each in trainer.callbacks)  # type: ignore[attr-defined]
+    if averaging and running_norms(module):
+        raise PriorloopError(
+            "StochasticWeightAveraging would reset the running statistics that old tasks rely on. Remove it."
+        )
     if type(strategy) not in (SingleDeviceStrategy, DDPStrategy):
         raise PriorloopError(
             f"{type(strategy).__name__} may shard the weights, and the prior needs them whole. Use strategy='ddp'."
