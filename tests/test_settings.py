@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from support import METHODS, ROOT, refusal, settings
 
 from priorloop.settings import hydra_session, resolve_sweep
@@ -101,8 +102,9 @@ def test_tuned_settings_reach_their_method_and_typed_keys_win():
     for path in (CONF / "tuned").glob("*/*.yaml"):
         assert path.stem in METHODS
         config = settings(f"experiment={path.parent.name}", f"method={path.stem}").config
-        keys = [line.partition(":")[0] for line in path.read_text().splitlines() if line[:1].isalpha()]
-        assert set(keys) <= config.keys(), path
+        for key, value in yaml.safe_load(path.read_text()).items():
+            found = config[key]
+            assert found.items() >= value.items() if isinstance(value, dict) else found in (value, [value]), path
     assert settings("experiment=table1", "method=plain").config["lr"] == 0.2
     assert settings("experiment=table1", "method=plain", "lr=0.5").config["lr"] == 0.5
     assert "kl_weight" not in settings("experiment=table1", "method=plain").config

@@ -115,7 +115,9 @@ def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_di
 def _learn(
     x: Any, y: Any, settings: dict[str, Any], origin: Checkpoint | None, module: nn.Module | None, config_dir: Folder
 ) -> Checkpoint:
-    from priorloop.experiment.fit import Fit, Watchers  # Lightning is slow to import, and prediction does without it
+    # Lightning is slow to import, and prediction does without it.
+    from priorloop.experiment.fit import Fit
+    from priorloop.experiment.trainer import Watchers
 
     if (y is None) != isinstance(x, TorchDataset):
         raise PriorloopError(

@@ -3,28 +3,16 @@
 import contextlib
 import dataclasses
 import logging
-import signal
-import sys
-import tempfile
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
-from unittest import mock
+from collections.abc import Callable, Sequence
 
-import torch
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint as Checkpointing
-from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
-from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
-from lightning.pytorch.utilities.exceptions import SIGTERMException
-from lightning.pytorch.utilities.warnings import PossibleUserWarning  # type: ignore[attr-defined]
+from lightning.pytorch import Callback
 from torch import nn
 
 from priorloop.data.dataset import Dataset
 from priorloop.devices import threads_for
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
+from priorloop.experiment.trainer import Watchers, trainer_for
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
 from priorloop.training.checkpointer import Checkpointer
@@ -42,27 +30,6 @@ log = logging.getLogger(__name__)
 
 COST_POINTS = 100
 LONGEST_STRETCH = 20
-
-
-class Watchers(NamedTuple):
-    """The user's own Lightning callbacks and loggers."""
-
-    callbacks: list[Callback]
-    loggers: list[Logger]
-
-    @classmethod
-    def of(cls, callbacks: Any, loggers: Any) -> "Watchers":
-        """Each is one object, a list of them, or a dict of them by name."""
-        lists = [
-            list(each.values()) if isinstance(each, dict) else list(each) if isinstance(each, list | tuple) else [each]
-            for each in (callbacks, loggers)
-        ]
-        for given, kind in zip(lists, (Callback, Logger), strict=True):
-            if wrong := [each for each in given if not isinstance(each, kind)]:
-                raise PriorloopError(f"{wrong[0]!r} is not a Lightning {kind.__name__}.")
-        if any(isinstance(each, PriorRecursionCallback) for each in lists[0]):
-            raise PriorloopError("priorloop's Trainer has its PriorRecursionCallback already. Choose with method=.")
-        return cls(*lists)
 
 
 class Fit:
@@ -128,38 +95,13 @@ class Fit:
         rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages)
         with (
             threads_for(len(self.stack) * rows * self.learner.network.multiplications()),
-            _quiet_lightning(),
-            _usual_signals(),
-            _only(self.device),
-            tempfile.TemporaryDirectory() as empty_folder,
+            trainer_for(config["trainer"], self.device, callbacks, self.watchers) as trainer,
             contextlib.suppress(AllDivergedError),
         ):
-            self._trainer(callbacks, empty_folder).fit(module, datamodule=data)
+            trainer.fit(module, datamodule=data)
             if self.learner.tasks < stream.earlier_tasks + len(stream.stages):
                 raise PriorloopError("a callback stopped the run before its last task had ended.")
         return [self._outcome(member, stream.length) for member in range(len(self.stack))]
-
-    def _trainer(self, callbacks: list[Callback], empty_folder: str) -> Trainer:
-        for each in self.watchers.callbacks:
-            if isinstance(each, ModelCheckpoint) and each.dirpath is None and not self.watchers.loggers:
-                raise PriorloopError("a ModelCheckpoint needs its dirpath here.")
-        ours = {
-            "accelerator": self.device.type,
-            "devices": 1 if self.device.index is None else [self.device.index],
-            "enable_progress_bar": any(isinstance(each, ProgressBar) for each in self.watchers.callbacks),
-            "precision": 32,  # a module's passes autocast themselves, and the prior's algebra must not
-            "callbacks": [*callbacks, *self.watchers.callbacks],
-            "logger": self.watchers.loggers or False,
-        }
-        return Trainer(
-            **self.stack[0].config["trainer"] | ours,
-            max_epochs=1,
-            enable_checkpointing=any(isinstance(each, Checkpointing) for each in self.watchers.callbacks),
-            enable_model_summary=False,
-            # Left to detect Slurm, Lightning would take over the job's signals and requeue it.
-            plugins=[LightningEnvironment()],
-            default_root_dir=empty_folder,  # in a Slurm job, it loads any hpc_ckpt_*.ckpt that it finds there
-        )
 
     def _outcome(self, member: int, done: int) -> Checkpoint | DivergenceError:
         if member in self.guard.diverged:
@@ -174,39 +116,3 @@ class Fit:
             }
             record.scores |= {"treatment": treatment} if (treatment := self.learner.treatment()) else {}
         return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done == self.stream.length)
-
-
-def _only(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """Even on a CPU, Lightning starts every GPU to save its random state, and fails if one is unusable."""
-    return (
-        mock.patch("torch.cuda.is_available", return_value=False) if device.type == "cpu" else contextlib.nullcontext()
-    )
-
-
-@contextlib.contextmanager
-def _usual_signals() -> Iterator[None]:
-    """Lightning turns Ctrl-C into an exit, and SIGTERM into a successful one. Give both their usual effect."""
-    try:
-        yield
-    except SIGTERMException:
-        signal.raise_signal(signal.SIGTERM)
-        sys.exit(128 + signal.SIGTERM)
-    except SystemExit as stop:
-        if isinstance(stop.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
-
-
-@contextlib.contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's advice, which is about loaders and loggers that are not in use."""
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PossibleUserWarning)
-            warnings.filterwarnings("ignore", module="lightning|.*pytree")
-            yield
-    finally:
-        logger.setLevel(level)

@@ -23,9 +23,8 @@ from priorloop.settings.values import KNOWN_KEYS, TRAINER_KEYS, validate
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package, and a checkout has it at the top.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-ALWAYS_USED = frozenset([*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)]) - {
-    "evaluations"
-}
+# conjugate has no use for evaluations, so that key is in use only where the recipe mentions it.
+ALWAYS_USED = {*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)} - {"evaluations"}
 INHERITED_PARTS = ("network", "prior", "update", "loss", "learner", "recursion", "stream")
 MLP_KEYS = ("hidden", "activation", "dropout", "init_scale", "init_sd")
 BUILT_IN_MODULES = ("cnn", "alexnet")

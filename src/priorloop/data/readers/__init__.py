@@ -70,6 +70,6 @@ def _reader_for(path: Path) -> Callable[[Path, Request], Iterator[Chunk]]:
         return arrays.read_npz
     if name.endswith(".npy"):
         return arrays.read_npy
-    if "idx" in name or "ubyte" in name:
+    if arrays.is_idx(path):
         return arrays.read_idx
     raise PriorloopError(f"{path}: give a .csv, .tsv, .parquet, .npz or IDX file, or a folder of images.")

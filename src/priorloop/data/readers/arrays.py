@@ -31,9 +31,13 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
 
 
+def is_idx(path: Path) -> bool:
+    return "idx" in path.name.lower() or "ubyte" in path.name.lower()
+
+
 def label_file(path: Path) -> Path:
     """The IDX file that labels an IDX file of images. Any other file is its own."""
-    if "idx" not in path.name and "ubyte" not in path.name:
+    if not is_idx(path):
         return path
     return path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
 

@@ -1,0 +1,4 @@
+# @package _global_
+optimizer: momentum
+lr: 0.03
+threshold: 0.84

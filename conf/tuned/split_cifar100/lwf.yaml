@@ -1,0 +1,3 @@
+# @package _global_
+optimizer: momentum
+lr: 0.01
