@@ -140,7 +140,9 @@ def test_make_replaces_a_venv_of_an_unsupported_python(tmp_path):
     Path(".venv/.installed").touch()
 
     def planned():
-        return subprocess.run(["make", "--dry-run", "run"], capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            ["make", "--no-print-directory", "--dry-run", "run"], capture_output=True, text=True, check=True
+        ).stdout
 
     assert planned().index("venv --clear") < planned().index("pip install")
     refused = subprocess.run(["make", "run", "PYTHON=false"], capture_output=True, text=True)
