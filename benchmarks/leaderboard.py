@@ -55,7 +55,7 @@ BOARDS = {
         ),
     ],
     "cifar": [
-        *preset("split_cifar100", "", "gpm", "ewc", "lwf", "plain"),
+        *preset("split_cifar100", "", "gpm", "ewc", "plain"),
         "experiment=split_cifar100 method=joint at_once=true",
     ],
     "fashion": [f"data=fashion_mnist method={name}" for name in ("kron", "kron_online", "plain")],

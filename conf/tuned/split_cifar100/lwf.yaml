@@ -1,3 +1,0 @@
-# @package _global_
-optimizer: momentum
-lr: 0.01
