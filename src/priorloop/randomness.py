@@ -78,7 +78,7 @@ class Randomness:
         return quantiles.index_select(0, levels.flatten()).view(levels.shape)
 
     def noise(self, rows: int, columns: int) -> Tensor:
-        """As `normal`, and twenty times as fast: each row is a run from a random place in the shuffled quantiles.
+        """As `normal`, and much faster: each row is a run from a random place in the shuffled quantiles.
 
         A column's values are exactly independent. Along a row they are as unrelated as the shuffle made them.
         """

@@ -15,7 +15,7 @@ def augment(images: Tensor, flip: bool, crop: int, randomness: Randomness) -> Te
     if flip:
         columns = torch.where(draws[:, :, 2:] < 0.5, columns.flip(2), columns)
     padded = torch.nn.functional.pad(images, (0, 0, crop, crop, crop, crop)) if crop else images
-    # One look-up of whole pixels is several times as fast as indexing each axis.
+    # One look-up of whole pixels does both the shift and the flip.
     first_rows = torch.arange(members * examples, device=device).view(members, examples, 1) * padded.shape[2]
     pixels = ((first_rows + rows) * padded.shape[3])[..., None] + columns[:, :, None]
     return padded.flatten(0, 3).index_select(0, pixels.flatten()).view(*pixels.shape, -1)

@@ -87,6 +87,11 @@ class Stream:
     def length(self) -> int:
         return self.stages[-1].stop
 
+    @property
+    def largest_minibatch(self) -> int:
+        """In examples, without those that replay adds."""
+        return max(min(stage.batch_size, stage.examples) for stage in self.stages)
+
     def positions(self, start: int = 0) -> Iterator[Position]:
         for task, stage in enumerate(self.stages):
             for number in range(max(start, stage.start), stage.stop):

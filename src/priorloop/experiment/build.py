@@ -95,7 +95,7 @@ def build_learner(stack: Sequence[Settings], blueprint: Blueprint, stream: Strea
 def members_that_fit(settings: Settings, blueprint: Blueprint, stream: Stream) -> int:
     """How many such jobs the free memory holds. It refuses a job that does not fit alone."""
     width = stream.scenario.dataset.schema.width
-    rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages) * (2 if stream.replay else 1)
+    rows = stream.largest_minibatch * (2 if stream.replay else 1)
     kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
     need = blueprint.footprint(rows, stream.pass_rows) + 8 * kept * width
     if hidden := settings.recipe["network"].get("hidden"):

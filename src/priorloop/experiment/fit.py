@@ -92,9 +92,8 @@ class Fit:
         module = ContinualModule(self.learner, max(1, stream.length // COST_POINTS), graph, any(self.watchers))
         singly = recipe["recursion"] == "minibatch" or any(self.watchers) or not config["checkpoint_seconds"]
         data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
-        rows = max(min(stage.batch_size, stage.examples) for stage in stream.stages)
         with (
-            threads_for(len(self.stack) * rows * self.learner.network.multiplications()),
+            threads_for(len(self.stack) * stream.largest_minibatch * self.learner.network.multiplications()),
             trainer_for(config["trainer"], self.device, callbacks, self.watchers) as trainer,
             contextlib.suppress(AllDivergedError),
         ):

@@ -23,7 +23,7 @@ class Likelihood(Loss[Posterior]):
         return cross_entropy(step.batch.masked(logits), step.batch.targets)
 
     def value_and_gradient(self, step: Step[Posterior]) -> tuple[Tensor, Tensor]:
-        """Its gradient is p − y. Autograd would add a tenth to a small network's step."""
+        """Its gradient is p − y, which spares a small network's step autograd's overhead."""
         if type(self).forward is not Likelihood.forward:
             return super().value_and_gradient(step)
         log_probabilities = step.batch.masked(step.trace.logits).log_softmax(1)

@@ -19,7 +19,7 @@ def export(owner: nn.Module, model: Model, member: int) -> dict[str, Tensor]:
     """Copies on the CPU, without the member axis. A view would take the whole stack along."""
     state = {STATISTICS + name: tensor for name, tensor in model.statistics().items()}
     for name, tensor in owner.state_dict().items():
-        state |= _by_block(name, tensor[member % len(tensor)], model) if tensor.numel() else {name: tensor}
+        state |= _by_block(name, tensor, member, model)
     return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
 
@@ -35,7 +35,7 @@ def restore(owner: nn.Module, model: Model, states: Sequence[State], exact: bool
         if not tensor.numel():
             current[name] = tensor = _grow(owner, name, tensor, states, model)
         for member, own in enumerate(places):
-            own |= _by_block(name, tensor[member % len(tensor)], model) if tensor.numel() else {name: tensor}
+            own |= _by_block(name, tensor, member, model)
     for state, own in zip(states, places, strict=True):
         for name, place in own.items():
             if (stored := state.get(name)) is None:
@@ -64,7 +64,11 @@ def block_of(name: str) -> str | None:
     return name.rpartition(":")[2] if ":" in name else None
 
 
-def _by_block(name: str, tensor: Tensor, model: Model) -> dict[str, Tensor]:
+def _by_block(name: str, stacked: Tensor, member: int, model: Model) -> dict[str, Tensor]:
+    """Views of one member's part, under the names by which they are stored. An empty buffer has no member axis."""
+    if not stacked.numel():
+        return {name: stacked}
+    tensor = stacked[member % len(stacked)]
     if tensor.shape[-1:] != (model.size,):
         return {name: tensor}
     pieces = zip(model.blocks, tensor.split([block.size for block in model.blocks], -1), strict=True)
