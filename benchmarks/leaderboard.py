@@ -42,7 +42,7 @@ BOARDS = {
         *preset("permuted10_online", "", "plain"),
         *preset("permuted50", ""),
         *preset("online_mnist", "", "kron_online"),
-        *preset("split_class", ""),
+        *preset("split_class", "", "kron"),
         "experiment=split_class features=fourier hidden=5000",
     ],
     "baselines": [

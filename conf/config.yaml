@@ -5,6 +5,8 @@ defaults:
   - scenario: permuted
   - data: mnist
   - logger: wandb
+  # A method's defaults for this kind of data.
+  - optional suited: ${data}/${method}
   - experiment: null
   # A preset's settings for the chosen method.
   - optional tuned: ${experiment}/${method}
@@ -20,6 +22,9 @@ activation: sigmoid
 batch_size: 250
 shuffle: true
 replay: 0
+rehearsal: false
+components: 8
+rank: 16
 flip: false
 crop: 0
 absorbed_examples: 2000  # for modules
@@ -55,6 +60,13 @@ recipe:
     _target_: priorloop.methods.Prior
   loss:
     _target_: priorloop.methods.Likelihood
+  rehearsal:
+    _target_: priorloop.methods.rehearsal.rehearsal
+    wanted: ${rehearsal}
+    replay: ${replay}
+    recursion: ${recipe.recursion}
+    components: ${components}
+    rank: ${rank}
   learner: {}
   evaluations: ${evaluations}
   recursion: none

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import priorloop
+from priorloop.data.readers import Options, gather, read_file
 from priorloop.errors import DivergenceError
 from priorloop.experiment import fit as fit_module
 from priorloop.training.graph import GraphedStep
@@ -91,8 +92,14 @@ def test_two_commands_equal_one_run_over_both_files(wine, method):
 
 
 @pytest.mark.parametrize("method", methods_that_take("init"))
-def test_a_later_file_can_bring_a_new_class(wine, method):
-    wine[:60].query("label != 'barbera'").to_csv("a.csv", index=False)
+def test_a_later_file_can_bring_a_new_class_and_category(wine, method):
+    def read_a(run):
+        schema = run.stream.scenario.dataset.schema
+        return schema.encoder.read(gather(read_file(Path("a.csv"), schema.request(False, Options()))), Options())
+
+    wine[:60].query("label != 'barbera'").assign(cask="oak").to_csv("a.csv", index=False)
+    wine[60:120].assign(cask=["oak", "steel"] * 30).to_csv("b.csv", index=False)
+    wine[120:].assign(cask="steel").to_csv("test.csv", index=False)
     small = [
         "hidden=12",
         "data=files",
@@ -107,11 +114,15 @@ def test_a_later_file_can_bring_a_new_class(wine, method):
         ],
         origin=first,
     )
-    stored = flat(first.state_dict)
-    assert torch.equal(run.learner.network.theta[0, :, : stored.shape[1]], stored)
+    # The classes and inputs that it has gained leave the old function as it was.
+    then, now = stack_of(["data=files", "data.train=a.csv", "data.allow=repeats"], origin=first), run
+    inputs = [each.stream.scenario.dataset.schema.encoder.encode(read_a(each)).T[None] for each in (then, now)]
+    assert inputs[0].shape[1] < inputs[1].shape[1]
+    torch.testing.assert_close(now.learner.network.logits(inputs[1])[:, :2], then.learner.network.logits(inputs[0]))
     (second,) = run.run()
     assert second.schema.classes == ["barolo", "grignolino", "barbera"]
-    assert "barbera" in priorloop.Model(second).predict(wine).prediction
+    belief = priorloop.Model(second).predict(wine.assign(cask="oak")).probabilities[:, 2]
+    assert belief[wine.label == "barbera"].mean() > 1.5 * belief[wine.label != "barbera"].mean()
 
 
 @pytest.mark.parametrize("method", sorted(set(METHODS) - {"plain", "bbb"}))

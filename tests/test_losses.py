@@ -91,5 +91,5 @@ def test_a_buffer_that_grows_resumes_and_works_from_python(digits, model, monkey
 
     x, y = load_digits().images[:200], load_digits().target[:200]
     priorloop.train(x, y, config_dir=DARK_REPLAY, **keys).save("model.ckpt")
-    priorloop.load("model.ckpt", config_dir=DARK_REPLAY).update(x, y).save("model.ckpt")
+    priorloop.load("model.ckpt", config_dir=DARK_REPLAY).update(x, y, allow="repeats").save("model.ckpt")
     assert torch.load("model.ckpt")["state_dict"]["loss.targets"].shape == (10, 14)

@@ -275,7 +275,7 @@ def test_python_trains_updates_saves_and_loads_a_module(images):
     model = priorloop.train(x[~late], y[~late], model=modules.convnet(), epochs=8, batch_size=50)
     model.update(TensorDataset(x[:400], y[:400]))
     predictions = model.predict(x[400:])
-    assert (predictions.prediction == y[400:].numpy().astype(str)).mean() > 0.8
+    assert (predictions.prediction == y[400:].numpy()).mean() > 0.8
     assert predictions.epistemic.min() > 0
     # Label k is output k, though 0 to 2 came late.
     assert (model.module()(x[400:]).argmax(1) == y[400:]).float().mean() > 0.8
@@ -357,9 +357,9 @@ def test_a_built_in_model_is_inherited_and_gains_a_class(images):
     priorloop.train(
         x[y < 9], y[y < 9], model="cnn", epochs=1, **{"model.dropout": 0.2, "trainer.precision": "bf16-mixed"}
     ).save("a.ckpt")
-    model = priorloop.load("a.ckpt").update(x, y, epochs=15)
+    model = priorloop.load("a.ckpt").update(x, y, epochs=15, allow="repeats")
     assert (model.module()[-1].out_features, model.module()[-2].p) == (10, 0.2)
-    assert (model.predict(x[y == 9]).prediction == "9").mean() > 0.5
+    assert (model.predict(x[y == 9]).prediction == 9).mean() > 0.5
 
 
 def test_users_callbacks_and_loggers_follow_our_trainer(images, digits):

@@ -17,6 +17,10 @@ recipe:
     _target_: priorloop.methods.ConjugatePrior
   update:
     _target_: priorloop.methods.ClosedForm
+  rehearsal:
+    wanted: false
+    components: 0
+    rank: 0
   schedule:
     epochs: 1
     shuffle: false

@@ -14,6 +14,10 @@ recipe:
   prior:
     _target_: priorloop.methods.WeightDecay
     decay: ${decay}
+  rehearsal:
+    wanted: false
+    components: 0
+    rank: 0
   schedule:
     cumulative: true
   refuses:

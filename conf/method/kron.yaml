@@ -6,7 +6,8 @@ lambda: ${recipe.default_lambda.${recipe.family}}
 lr: ${recipe.default_lr.${activation}}
 anneal: 0.5
 damping: 3
-decay: 0.0001
+decay: ${recipe.default_decay.${recipe.family}}
+rehearsal: ${recipe.default_rehearsal.${recipe.family}}
 smoothing: ${recipe.default_smoothing.${recipe.family}}
 dropout: 0
 init_sd: null
@@ -14,6 +15,9 @@ prior_precision: 1000
 
 recipe:
   default_lambda: {mlp: 3, module: 6}
+  default_decay: {mlp: 0.0001, module: 0.0001}
+  default_rehearsal: {mlp: true, module: false}
+  chooses_decay: true
   default_smoothing: {mlp: 0, module: 0.5}
   default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1}
   network:
@@ -24,7 +28,7 @@ recipe:
     init_sd: ${init_sd}
     prior_precision: ${prior_precision}
   prior:
-    _target_: priorloop.methods.KroneckerPrior
+    _target_: priorloop.methods.kronecker_prior
     strength: ${lambda}
     damping: ${damping}
     decay: ${decay}

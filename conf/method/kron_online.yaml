@@ -10,9 +10,11 @@ damping: 100
 output_damping: 0.2
 cap: 2
 momentum: 0.5
+rehearsal: ${recipe.default_rehearsal.${recipe.family}}
 prior_precision: 1000
 
 recipe:
+  default_rehearsal: {mlp: true, module: false}
   default_lr: {sigmoid: 3, relu: 1, tanh: 1}
   network:
     kind: kronecker

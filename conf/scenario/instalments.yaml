@@ -2,5 +2,6 @@
 scenario: instalments
 
 recipe:
+  task_per_file: true
   scenario:
     _target_: priorloop.data.scenarios.instalments

@@ -6,12 +6,21 @@ from typing import TYPE_CHECKING, Any
 from priorloop.errors import PriorloopError
 
 if TYPE_CHECKING:
-    from priorloop.api import Model, Predictions, load, train
+    from priorloop.api import Evaluation, Model, Predictions, load, train
     from priorloop.training.own_loop import PriorRecursion
     from priorloop.training.recursion import PriorRecursionCallback
 
 __version__ = "0.2.0"
-__all__ = ["Model", "Predictions", "PriorRecursion", "PriorRecursionCallback", "PriorloopError", "load", "train"]
+__all__ = [
+    "Evaluation",
+    "Model",
+    "Predictions",
+    "PriorRecursion",
+    "PriorRecursionCallback",
+    "PriorloopError",
+    "load",
+    "train",
+]
 _HOMES = {"PriorRecursion": "training.own_loop", "PriorRecursionCallback": "training.recursion"}
 
 

@@ -59,6 +59,11 @@ def inverse(factor: Tensor) -> Tensor:
     return outer_sum(half.mT).masked_fill_(failed.bool()[:, None, None], torch.nan)
 
 
+def eigenvalues(factor: Tensor) -> Tensor:
+    values: Tensor = factor[:, 0] if is_diagonal(factor) else torch.linalg.eigvalsh(factor.nan_to_num(0, 0, 0).double())
+    return values.clamp(min=0).to(factor.dtype)
+
+
 def eigenbasis(factor: Tensor) -> tuple[Tensor, Tensor]:
     """A positive semi-definite factor's eigenvalues, and its eigenvectors, which multiply as a factor does."""
     if is_diagonal(factor):

@@ -1,6 +1,8 @@
 """The Python API: train on arrays, update without the old ones, and predict."""
 
+import logging
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +10,28 @@ import torch
 from torch import nn
 from torch.utils.data import Dataset as TorchDataset
 
-from priorloop.data.dataset import Dataset, Examples, assemble
-from priorloop.data.raw import as_tensor, raw_dataset, read_pairs
-from priorloop.data.readers import Request, read_memory
+from priorloop.data.dataset import Dataset
+from priorloop.data.encoders import RawEncoder
+from priorloop.data.intake import Intake
+from priorloop.data.labels import in_type
+from priorloop.data.readers import Chunk, Options
+from priorloop.data.readers.chunk import label_text
+from priorloop.data.readers.memory import read_labels, read_memory
 from priorloop.data.schema import Schema
-from priorloop.errors import DivergenceError, PriorloopError
+from priorloop.data.tensors import as_tensor, raw_dataset, read_pairs
+from priorloop.errors import AlreadyLearntError, DivergenceError, PriorloopError
+from priorloop.evaluation import Evaluation, Scorer
 from priorloop.models import ModuleModel
 from priorloop.models.module import copy_of
-from priorloop.prediction import Predictions, Predictor
+from priorloop.prediction import ClassWeight, Predictions, Predictor
 from priorloop.settings.keywords import OWN_MODULE, Folder, resolve_keywords
+from priorloop.settings.values import OPTION_KEYS, validate
+from priorloop.storage.archive import holds_checkpoint
 from priorloop.storage.checkpoint import Checkpoint, load_finished
 
-__all__ = ["Model", "Predictions", "load", "train"]
+log = logging.getLogger(__name__)
+
+__all__ = ["Evaluation", "Model", "Predictions", "load", "train"]
 
 _COMMAND_LINE_ONLY = ("data", "scenario", "experiment", "init")
 
@@ -35,8 +47,10 @@ class Model:
         return vars(self) | {"_predictors": {}}
 
     @property
-    def classes(self) -> list[str]:
-        return [self._checkpoint.schema.classes[output] for output in self._checkpoint.seen_classes]
+    def classes(self) -> list[Any]:
+        """In the type in which the labels were given."""
+        schema = self._checkpoint.schema
+        return in_type([schema.classes[output] for output in self._checkpoint.seen_classes], schema.label_type)
 
     @property
     def treatment(self) -> list[str]:
@@ -44,22 +58,48 @@ class Model:
         return list(self._checkpoint.record.scores.get("treatment", ()))
 
     def update(self, x: Any, y: Any = None, **settings: Any) -> "Model":
-        """Learn one more task, with the posterior as the prior, and return this model. An error changes nothing."""
-        self._checkpoint = _learn(x, y, settings, self._checkpoint, self._module, self._config_dir)
+        """Learn one more task, with the posterior as the prior, and return this model.
+
+        The arguments are `train`'s. An error changes nothing, and nor do rows that have been learnt already.
+        """
+        try:
+            self._checkpoint = _learn(x, y, settings, self._checkpoint, self._module, self._config_dir)
+        except AlreadyLearntError:
+            warnings.warn('these rows have been learnt, and are not again without allow="repeats".', stacklevel=2)
         self._predictors.clear()
         return self
 
-    def predict(self, x: Any, task: int | None = None) -> Predictions:
-        """`task` picks the head, for a model that has one for each task."""
-        if task not in self._predictors:
-            self._predictors[task] = Predictor(self._checkpoint, task, self._module)
-        predictor, schema = self._predictors[task], self._checkpoint.schema
+    def predict(self, x: Any, task: int | None = None, class_weight: ClassWeight = None, **options: Any) -> Predictions:
+        """Each example's label, probabilities and uncertainty.
+
+        Args:
+            x: Examples, in any form that `train` takes.
+            task: The head, for a model that has one for each task.
+            class_weight: "balanced", or a weight by label, in place of the one that the model was trained with.
+            options: How to read `x`, as for `train`.
+        """
+        predictor, reading = self._predictor(task), _options(options, only=True)
+        schema, weights = self._checkpoint.schema, validate({"class_weight": _by_text(class_weight)})["class_weight"]
         if isinstance(x, TorchDataset):
             x = _stacked(read_pairs(x, keep_inputs=True)[0], schema)
-        if schema.raw:
-            schema.check_raw(rows := as_tensor(x))
-            return predictor.of_encoded([rows])
-        return predictor("x", read_memory(x, None, schema.request(labelled=False)))
+        if isinstance(schema.encoder, RawEncoder):
+            schema.encoder.check(rows := as_tensor(x))
+            return predictor.of_encoded([rows], weights)
+        return predictor(read_memory(x, None, schema.under(reading).request(False, reading)), reading, weights)
+
+    def evaluate(
+        self, x: Any, y: Any, task: int | None = None, class_weight: ClassWeight = None, **options: Any
+    ) -> Evaluation:
+        """Accuracy, NLL, ECE, each class's recall and the confusion matrix. The arguments are `predict`'s."""
+        predictions = self.predict(x, task, class_weight, **options)
+        scorer = Scorer(self._predictor(task).names, _options(options))
+        scorer.add(Chunk("y", predictions.entropy, **read_labels(y, len(predictions.entropy))), predictions)
+        return scorer.result(self._checkpoint.schema.label_type)
+
+    def _predictor(self, task: int | None) -> Predictor:
+        if task not in self._predictors:
+            self._predictors[task] = Predictor(self._checkpoint, task, self._module)
+        return self._predictors[task]
 
     def module(self) -> nn.Module:
         """A copy of the `nn.Module`, in eval mode, with the posterior's mean as its weights.
@@ -73,8 +113,10 @@ class Model:
         return network.model.module.eval()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint that `load`, `init=` and `priorloop predict` all read."""
-        self._checkpoint.save(Path(path).expanduser())
+        """Write a checkpoint that `load`, `init=` and the commands all read. It replaces no other kind of file."""
+        if (file := Path(path).expanduser()).is_file() and file.stat().st_size and not holds_checkpoint(file):
+            raise PriorloopError(f"{file} exists, and is no priorloop checkpoint. Choose another name.")
+        self._checkpoint.save(file)
 
 
 def train(
@@ -89,11 +131,12 @@ def train(
     """Learn a first task.
 
     Args:
-        x: An array or a data frame, or a torch Dataset of (x, y).
+        x: A data frame, a list of dicts, an array, a sparse matrix, or a torch Dataset of (x, y).
         y: The labels, unless `x` holds them.
         method: Any of the command line's, or your own from the `method` folder in `config_dir`.
         model: "mlp", "cnn" or "alexnet", or an `nn.Module`. A copy of it is trained, and gets `x` unscaled.
         settings: The command line's keys, with `lambda_` for `lambda`, and Lightning `callbacks` and a `logger`.
+            Those that say how to read data drop their `data.`, as in `ignore=["id"]` or `allow="moved"`.
 
     Example:
         >>> x, y = [[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"]
@@ -123,17 +166,26 @@ def _learn(
         raise PriorloopError(
             "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
         )
-    exact_labels = bool(settings.pop("exact_labels", False))
+    options = _options(settings)
+    settings = {key: _by_text(value) for key, value in settings.items() if key not in OPTION_KEYS}
     watchers = Watchers.of(settings.pop("callbacks", ()), settings.pop("logger", ()))
     if unusable := [key for key in settings if key.partition(".")[0] in _COMMAND_LINE_ONLY]:
         raise PriorloopError(f"{unusable[0]} is for the command line. Here the arrays are the task.")
+    schema = origin.schema if origin else None
+    raw = schema.raw if schema else module is not None
     keywords = {"data": "files", "data.train": "x", **({} if module is None else OWN_MODULE), **settings}
     resolved = resolve_keywords(keywords, origin.config if origin else None, config_dir)
-    schema = origin.schema if origin else None
-    if schema.raw if schema else module is not None:
-        dataset = raw_dataset(x, y, schema, exact_labels)
+    if raw:
+        if settings.get("rehearsal"):
+            raise PriorloopError(
+                "rehearsal needs priorloop's own encoding, and your module gets its inputs as they are."
+            )
+        resolved = resolved.without_rehearsal()
+        dataset = raw_dataset(x, y, schema, options)
     else:
-        dataset = _scaled_dataset(x, y, schema, exact_labels)
+        dataset = _encoded_dataset(x, y, Intake(schema, options, grows=resolved.recipe["family"] == "mlp"), schema)
+    for note in dataset.notes:
+        log.info(note)
     (outcome,) = Fit([resolved], dataset, origin, module=module, watchers=watchers).run(evaluate=False)
     if isinstance(outcome, DivergenceError):
         raise outcome
@@ -146,9 +198,23 @@ def _stacked(examples: list[torch.Tensor], schema: Schema | None) -> torch.Tenso
     return rows.movedim(1, -1) if rows.ndim == 4 and rows.shape[1] in (1, 3) and not (schema and schema.raw) else rows
 
 
-def _scaled_dataset(x: Any, y: Any, schema: Schema | None, exact_labels: bool) -> Dataset:
+def _encoded_dataset(x: Any, y: Any, intake: Intake, schema: Schema | None) -> Dataset:
     if isinstance(x, TorchDataset):
         inputs, y = read_pairs(x, keep_inputs=True)
         x = _stacked(inputs, schema)
-    request = schema.request(labelled=False) if schema else Request(labelled=False)
-    return assemble([Examples.gather("x", read_memory(x, y, request))], [], schema, exact_labels=exact_labels)
+    intake.add_training(read_memory(x, y, intake.request(labelled=False)))
+    return intake.dataset()
+
+
+def _options(keywords: dict[str, Any], only: bool = False) -> Options:
+    for key in keywords.keys() - OPTION_KEYS if only else ():
+        raise PriorloopError(f"there is no option {key}. There are: {', '.join(OPTION_KEYS)}.")
+    given = {key: _by_text(value) for key, value in keywords.items() if key in OPTION_KEYS}
+    if isinstance(given.get("rename"), dict):
+        given["rename"] = {new: label_text(old) for new, old in given["rename"].items()}
+    return Options(**validate({"data": given})["data"]) if given else Options()
+
+
+def _by_text(value: Any) -> Any:
+    """A mapping's labels as text."""
+    return {label_text(label): each for label, each in value.items()} if isinstance(value, dict) else value

@@ -1,5 +1,6 @@
 """The minibatch, as the stream hands it to a method."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -33,3 +34,11 @@ class Batch(NamedTuple):
     def masked(self, logits: Tensor) -> Tensor:
         """Apply the mask to (members, classes, samples, examples) logits."""
         return logits if self.mask is None else logits + self.mask[:, :, None]
+
+
+class Preview(NamedTuple):
+    """What a method that is told of boundaries may know of a task as it begins."""
+
+    class_counts: Tensor
+    minibatches: int
+    sample: Iterable[Batch]

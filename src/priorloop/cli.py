@@ -12,6 +12,8 @@ from priorloop.process import exiting_on_error, prepare_process
 COMMANDS = {
     "train": "learn a stream of tasks, or sweep with -m",
     "predict": "predict with uncertainty, from a checkpoint",
+    "evaluate": "score a checkpoint on a labelled file",
+    "inspect": "show what a checkpoint has learnt, and from what",
     "report": "summarise finished runs",
     "workspace": "save a W&B workspace with the report's panels",
 }

@@ -1,12 +1,17 @@
 """Errors that the command line prints as one short message, with no traceback."""
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
 class PriorloopError(Exception):
     """Something that the user can put right. The message names the cause and the remedy."""
+
+
+class AlreadyLearntError(PriorloopError):
+    """A file's rows are exactly those of an earlier one."""
 
 
 class DivergenceError(PriorloopError):
@@ -27,6 +32,18 @@ class Interrupted(BaseException):
         super().__init__(signal)
         self.signal = signal
         self.folder: Path | None = None
+
+
+def some_of(names: Iterable[object], most: int = 5, longest: int = 40) -> str:
+    """Users' own names, listed for a message of one line."""
+    texts = list(dict.fromkeys(map(str, names)))
+    shown = ", ".join(printable(text[:longest].replace("\n", " ")) for text in texts[:most])
+    return shown + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey, apart from line breaks."""
+    return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """Predictions with uncertainty, from a checkpoint alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,20 +10,23 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from priorloop.batch import PASS_ROWS
-from priorloop.data.readers import Chunk, read_file
+from priorloop.data.checks import check_moves
+from priorloop.data.labels import in_type, log_weights
+from priorloop.data.readers import Chunk, Options
+from priorloop.data.readers.chunk import rows_per_chunk
 from priorloop.devices import threads_for
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
-from priorloop.storage.atomic import replacing
 from priorloop.storage.checkpoint import Checkpoint
-from priorloop.storage.tables import as_text, csv_bytes
+
+ClassWeight = str | Mapping[Any, float] | None
 
 
 @dataclass(frozen=True)
 class Predictions:
     """A row for each example. Entropies are in nats."""
 
-    classes: list[str]
+    classes: list[Any]
     probabilities: NDArray[np.float32]
     """(examples, classes): the mean over samples from the posterior."""
     entropy: NDArray[np.float32]
@@ -31,8 +34,8 @@ class Predictions:
     """The mutual information between the label and the weights. It is 0 for point weights."""
 
     @property
-    def prediction(self) -> NDArray[np.str_]:
-        labels: NDArray[np.str_] = np.array(self.classes)[self.probabilities.argmax(1)]
+    def prediction(self) -> NDArray[Any]:
+        labels: NDArray[Any] = np.array(self.classes)[self.probabilities.argmax(1)]
         return labels
 
     @property
@@ -45,55 +48,39 @@ class Predictor:
     """A checkpoint's posterior predictive, on the CPU. `task` picks a head, for a model that has several."""
 
     def __init__(self, checkpoint: Checkpoint, task: int | None = None, module: nn.Module | None = None) -> None:
-        self.schema = checkpoint.schema
-        self._outputs = _head(checkpoint, task)
-        self.classes = [self.schema.classes[output] for output in self._outputs]
+        self.schema, self._class_weight = checkpoint.schema, checkpoint.config.get("class_weight")
+        self.outputs = _head(checkpoint, task)
+        self.names = [self.schema.classes[output] for output in self.outputs]
+        self.classes = in_type(self.names, self.schema.label_type)
         randomness = Randomness([checkpoint.config["seed"]])
-        network = checkpoint.build_network(module)
-        self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
-        self._work = self._rows * network.multiplications()
-        with threads_for(self._work):
-            self._sampler = network.sampler(randomness.seek("predict"))
+        with torch.autocast("cpu", enabled=False):
+            network = checkpoint.build_network(module)
+            self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
+            self._work = self._rows * network.multiplications()
+            with threads_for(self._work):
+                self._sampler = network.sampler(randomness.seek("predict"))
 
-    def __call__(self, source: object, chunks: Iterable[Chunk]) -> Predictions:
-        return self.of_encoded(self.schema.encode(source, chunk) for chunk in chunks)
+    def __call__(self, chunk: Chunk, options: Options, class_weight: ClassWeight = None) -> Predictions:
+        schema = self.schema.under(options)
+        cells = schema.encoder.read(chunk, options)
+        if "moved" not in options.allow:
+            check_moves(chunk.source, schema, cells)
+        step = self._rows * max(1, rows_per_chunk(schema.width) // self._rows)
+        blocks = (cells.part(slice(start, start + step)) for start in range(0, len(chunk), step))
+        return self.of_encoded(map(schema.encoder.encode, blocks), class_weight)
 
-    def of_encoded(self, blocks: Iterable[Tensor]) -> Predictions:
-        with threads_for(self._work):
-            pieces = [self._measure(rows) for block in blocks for rows in block.split(self._rows)]
+    def of_encoded(self, blocks: Iterable[Tensor], class_weight: ClassWeight = None) -> Predictions:
+        weights = log_weights(class_weight or self._class_weight, self.schema.classes, self.schema.history.counts)
+        offsets = torch.tensor(weights)[self.outputs, None, None]
+        with threads_for(self._work), torch.autocast("cpu", enabled=False):
+            pieces = [self._measure(rows, offsets) for block in blocks for rows in block.split(self._rows)]
         return Predictions(self.classes, *(torch.cat(each).numpy() for each in zip(*pieces, strict=True)))
 
-    def _measure(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        samples = self._sampler(inputs.movedim(0, -1)[None])[0, self._outputs].softmax(0)
+    def _measure(self, inputs: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        samples = (self._sampler(inputs.movedim(0, -1)[None])[0, self.outputs] + offsets).softmax(0)
         probabilities = samples.mean(1)
         entropy = torch.special.entr(probabilities).sum(0)
         return probabilities.T, entropy, (entropy - torch.special.entr(samples).sum(0).mean(0)).clamp(min=0)
-
-    def write_csv(self, source: Path, output: Path) -> int:
-        """Predict a file chunk by chunk, and return the number of rows. `output` appears only when it is whole."""
-        count = 0
-        with replacing(output) as file:
-            for chunk in read_file(source, self.schema.request(labelled=False)):
-                if not count:
-                    header = [
-                        "prediction",
-                        "confidence",
-                        "entropy",
-                        "epistemic",
-                        *(f"p_{name}" for name in self.classes),
-                    ]
-                    file.write(csv_bytes([header + (["file"] if chunk.files and source.is_dir() else [])]))
-                file.write(csv_bytes(_rows(self(source, [chunk]), chunk if source.is_dir() else None)))
-                count += len(chunk.features)
-        return count
-
-
-def _rows(predictions: Predictions, images: Chunk | None) -> Iterator[tuple[object, ...]]:
-    names = np.array([as_text(name) for name in predictions.classes], dtype=object)
-    numbers = [predictions.confidence, predictions.entropy, predictions.epistemic, *predictions.probabilities.T]
-    files = [map(as_text, images.files)] if images and images.files else []
-    formatted = (map("{:.7g}".format, column.tolist()) for column in numbers)
-    return zip(names[predictions.probabilities.argmax(1)], *formatted, *files, strict=True)
 
 
 def _head(checkpoint: Checkpoint, task: int | None) -> list[int]:

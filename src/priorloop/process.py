@@ -8,8 +8,9 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from typing import TextIO
 
-from priorloop.errors import PriorloopError
+from priorloop.errors import PriorloopError, printable
 
 
 @contextlib.contextmanager
@@ -17,12 +18,17 @@ def exiting_on_error() -> Iterator[None]:
     try:
         yield
     except (PriorloopError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except (MemoryError, RuntimeError) as error:
         # torch's CPU allocator has no error class of its own.
         if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
             raise
         sys.exit("Error: the memory ran out. Use less data or a smaller network, or raise the job's limit.")
+
+
+class _Terminal(logging.StreamHandler[TextIO]):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def prepare_process() -> None:
@@ -34,5 +40,5 @@ def prepare_process() -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack a label's letters
     for name in ("priorloop", "hydra_plugins"):
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+        logger.handlers, logger.propagate = [_Terminal(sys.stdout)], False
         logger.setLevel(logging.INFO)

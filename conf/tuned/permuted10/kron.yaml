@@ -1,3 +1,4 @@
 # @package _global_
 decay: 0.0013
 dropout: 0.0625
+rehearsal: false  # every task has every class

@@ -24,6 +24,7 @@ from priorloop.reporting.terminal import results_table
 from priorloop.settings import CONFIG_FOLDER, resolve
 from priorloop.settings.arguments import FOLDER_KEYS, key_of, prepare
 from priorloop.settings.compose import explain
+from priorloop.storage.archive import check_archive
 from priorloop.storage.results import load_results
 from priorloop.sweep.objective import check_objective, searching
 
@@ -64,6 +65,15 @@ def run(config: DictConfig) -> float | None:
         return _run(config, runtime, sweep=None)
 
 
+def _check_model(job: Job) -> None:
+    try:
+        check_archive(job.checkpoint)
+    except PriorloopError:
+        raise PriorloopError(
+            f"this run has finished, but {job.checkpoint} is damaged or gone. Restore it, or train in another folder."
+        ) from None
+
+
 def _run(config: DictConfig, runtime: HydraConf, sweep: Path | None) -> float | None:
     settings = resolve(runtime.overrides.task, composed=config)
     folder = Path(runtime.runtime.output_dir)
@@ -73,6 +83,7 @@ def _run(config: DictConfig, runtime: HydraConf, sweep: Path | None) -> float | 
     with locked(folder), resumable(sweep or folder):
         job.check_folder()
         if job.finished:
+            _check_model(job)
             log.info("This run has already finished.")
             results = load_results(folder)
         else:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from priorloop.data.dataset import Dataset, Examples, assemble
+from priorloop.data.dataset import Dataset
 from priorloop.data.download import download
-from priorloop.data.readers import Chunk, Request, read_file
+from priorloop.data.encoders import PixelEncoder
+from priorloop.data.readers import Chunk, Request, gather, read_file
 from priorloop.data.schema import Schema
+from priorloop.data.sources import published
 from priorloop.errors import PriorloopError
 
 ADDRESS = "https://www.cs.toronto.edu/~kriz/"
@@ -46,17 +48,17 @@ def cifar(schema: Schema | None, classes: int, root: str | None, validation: flo
     folder = Path(root) if root else download(f"CIFAR-{classes}", ADDRESS, {archive: edition.checksum})
     if (folder / "train").is_dir():
         request = Request(labelled=True, shape=SHAPE)
-        train, test = (Examples.gather(path, read_file(path, request)) for path in (folder / "train", folder / "test"))
+        train, test = (gather(read_file(path, request)) for path in (folder / "train", folder / "test"))
     else:
         train, test = _read_binary(folder, archive, edition)
     if schema is None:
-        colours = torch.from_numpy(train.content.features[::5]).reshape(-1, 3).double()
+        colours = torch.from_numpy(train.features[::5]).reshape(-1, 3).double()
         shift, spread = (each.repeat(PIXEL_BYTES // 3) for each in (colours.mean(0), colours.std(0)))
-        schema = Schema(SHAPE, None, "label", True, shift, 1 / spread, [])
-    return assemble([train], [test], schema, validation=validation)
+        schema = Schema(PixelEncoder(SHAPE, True, shift, 1 / spread))
+    return published(train, test, schema, validation)
 
 
-def _read_binary(folder: Path, archive: str, edition: Edition) -> list[Examples]:
+def _read_binary(folder: Path, archive: str, edition: Edition) -> list[Chunk]:
     wanted = [*edition.train, edition.test, edition.class_names]
     try:
         contents = {
@@ -76,7 +78,7 @@ def _read_binary(folder: Path, archive: str, edition: Edition) -> list[Examples]
             records = np.frombuffer(b"".join(contents[name] for name in parts), np.uint8)
             records = records.reshape(-1, edition.label_bytes + PIXEL_BYTES)
             pixels = records[:, edition.label_bytes :].reshape(-1, 3, *SHAPE[:2]).transpose(0, 2, 3, 1).copy()
-            splits.append(Examples(folder, Chunk(pixels), names[records[:, edition.label_bytes - 1]].tolist()))
+            splits.append(Chunk(folder, pixels, names[records[:, edition.label_bytes - 1]].tolist()))
     except (tarfile.TarError, EOFError, zlib.error, ValueError, IndexError) as error:
         raise PriorloopError(f"{folder}: the CIFAR files are damaged ({error}).") from None
     return splits

@@ -1,7 +1,6 @@
-"""All of a run's examples in one tensor, with the rows that train, validate and test."""
+"""All of a run's examples, encoded, with the rows that train, validate and test."""
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -10,13 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from priorloop.data.labels import Classes
-from priorloop.data.readers import Chunk
-from priorloop.data.schema import Schema, fit_scaling
-from priorloop.errors import PriorloopError
+from priorloop.data.encoders import Cells, Encoder, TableEncoder
+from priorloop.data.encoders.table import NO_INPUT, Coded
+from priorloop.data.schema import Schema
 from priorloop.machine import require_memory
 
 MAX_HOLDOUT = 10_000
+LARGEST_EXPANDED = 2**29
+"""A table whose inputs would take more bytes is encoded a minibatch at a time."""
 
 
 class Split(NamedTuple):
@@ -37,87 +37,61 @@ class Inputs(Protocol):
 @dataclass(frozen=True)
 class Dataset:
     inputs: Inputs
-    """(examples, width + 1), scaled, with the bias's 1 last to spare the MLP a copy. Or raw, for a user's module."""
+    """(examples, width + 1), with the bias's 1 last to spare the MLP a copy. Or raw, for a user's module."""
     labels: Tensor
     splits: list[Split]
     """One for each training file."""
     schema: Schema
+    held_out: bool = False
+    """Whether the test rows come out of the training files, and so must be learnt too once they have served."""
+    notes: Sequence[str] = ()
+    """What was read, what is new and what was left out."""
 
     def to(self, device: torch.device) -> "Dataset":
         splits = [Split(*(rows.to(device) for rows in split)) for split in self.splits]
         return replace(self, inputs=self.inputs.to(device), labels=self.labels.to(device), splits=splits)
 
-
-class Examples(NamedTuple):
-    """A whole labelled file."""
-
-    source: object
-    content: Chunk
-    labels: Sequence[str]
-
-    @classmethod
-    def gather(cls, source: object, chunks: Iterable[Chunk]) -> "Examples":
-        chunks = list(chunks)
-        labels = [label for chunk in chunks for label in chunk.labels or ()]
-        return cls(source, replace(chunks[0], features=np.concatenate([c.features for c in chunks])), labels)
+    def whole(self) -> "Dataset":
+        """With the held-out rows back among the training rows."""
+        splits = [split._replace(train=torch.cat([split.train, split.test]).unique()) for split in self.splits]
+        return replace(self, splits=splits, held_out=False)
 
 
-def assemble(
-    train: Sequence[Examples],
-    test: Sequence[Examples],
-    schema: Schema | None,
-    *,
-    label: str = "label",
-    validation: float = 0,
-    holdout: float = 0,
-    exact_labels: bool = False,
-) -> Dataset:
-    """Split, scale and number the examples. Without a `schema`, the first file's training rows set it.
+@dataclass(frozen=True)
+class _OnDemand:
+    encoder: TableEncoder
+    coded: Coded
+    device: torch.device
 
-    `test` has a file per training file, one for all, or none, when `holdout` of each is kept back.
-    """
-    classes = Classes(schema.classes if schema else (), exact_labels)
-    labels = [classes.learn(file.source, file.labels) for file in train]
-    if len(classes.names) < 2:
-        raise PriorloopError(f"{train[0].source}: the only class is {classes.names[0]!r}. At least two are needed.")
-    labels += [classes.look_up(file.source, file.labels) for file in test]
-    starts = [0, *itertools.accumulate(map(len, labels))]
+    def index_select(self, axis: int, rows: Tensor) -> Tensor:
+        return self.encoder.expand(Coded(*(each[rows.cpu().numpy()] for each in self.coded))).to(self.device)
 
-    splits = []
-    for index, file in enumerate(train):
-        rows = np.arange(len(labels[index]))
-        if test:
-            partner = len(train) + index % len(test)
-            test_rows = np.arange(starts[partner], starts[partner + 1]) - starts[index]
-        else:
-            rows, test_rows = _hold_out(file.source, rows, labels[index], min(holdout, MAX_HOLDOUT / len(rows)))
-        rows, validation_rows = _hold_out(file.source, rows, labels[index][rows], validation)
-        splits.append(Split(*(torch.from_numpy(each + starts[index]) for each in (rows, validation_rows, test_rows))))
+    def to(self, device: torch.device) -> "_OnDemand":
+        return replace(self, device=device)
 
-    if schema is None:
-        first = train[0].content
-        columns = list(first.columns) if first.columns else None
-        shift, scale = fit_scaling(first.features, splits[0].train.numpy())
-        pixels = first.features.dtype == np.uint8 and first.features.ndim > 2
-        schema = Schema(first.features.shape[1:], columns, label, pixels, shift, scale, [])
-    require_memory(f"{train[0].source}: the data", 4 * starts[-1] * (schema.width + 1), "Split it into smaller files.")
+
+def encode_all(source: object, encoder: Encoder, files: Sequence[Cells]) -> Inputs:
+    sizes, width = [len(cells.numbers) for cells in files], int(np.prod(encoder.shape))
+    if isinstance(encoder, TableEncoder) and 4 * sum(sizes) * width > LARGEST_EXPANDED:
+        numbers, flags = zip(*map(encoder.code, files), strict=True)
+        slots = max(each.shape[1] for each in flags)
+        flags = tuple(np.pad(each, ((0, 0), (0, slots - each.shape[1])), constant_values=NO_INPUT) for each in flags)
+        by_row = np.concatenate(numbers, out=np.empty((sum(sizes), numbers[0].shape[1]), np.result_type(*numbers)))
+        return _OnDemand(encoder, Coded(by_row, np.concatenate(flags)), torch.device("cpu"))
+    require_memory(f"{source}: the data", 4 * sum(sizes) * (width + 1), "Split it into smaller files.")
     # NumPy asks for huge pages, which make gathering random rows faster.
-    inputs = torch.from_numpy(np.empty((starts[-1], schema.width + 1), np.float32))
-    for file, (start, stop) in zip([*train, *test], itertools.pairwise(starts), strict=True):
-        schema.encode(file.source, file.content, out=inputs[start:stop])
-    return Dataset(inputs, torch.from_numpy(np.concatenate(labels)), splits, schema.with_classes(classes.names))
+    inputs = torch.from_numpy(np.empty((sum(sizes), width + 1), np.float32))
+    for cells, rows in zip(files, inputs.split(sizes), strict=True):
+        encoder.encode(cells, out=rows)
+    return inputs
 
 
-def _hold_out(
-    source: object, rows: NDArray[np.intp], labels: NDArray[np.int64], share: float
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Keep back `share` of each class, but never its last row. All seeds get the same split."""
-    held = np.zeros(len(rows), dtype=bool)
+def hold_out(labels: NDArray[np.int64], share: float) -> NDArray[np.bool_]:
+    """Mark `share` of each class, but never its last row. All seeds get the same split."""
+    held = np.zeros(len(labels), dtype=bool)
     if share:
-        shuffled = np.random.RandomState(0).permutation(len(rows))
+        shuffled = np.random.RandomState(0).permutation(len(labels))
         by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
         for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
             held[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
-        if not held.any():
-            raise PriorloopError(f"{source}: no class has two rows, so none can be held out. Check data.label.")
-    return rows[~held], rows[held]
+    return held

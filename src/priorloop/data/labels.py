@@ -1,22 +1,32 @@
 """Turning labels into class numbers that stay fixed as files arrive."""
 
+import math
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from priorloop.errors import PriorloopError
+from priorloop.data.readers import Chunk, Options
+from priorloop.data.readers.chunk import LABEL_TYPES, label_text
+from priorloop.errors import PriorloopError, some_of
 
 MAX_CLASSES = 2000
 UNKNOWN = -1
 """A test label that no training file has. It counts as an error."""
-MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"])
+MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"])
+MANY_NUMBERS = 20
+_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def _loosely(label: str) -> str:
-    """What is left of a label after spreadsheets and typists: Cat is cat, and 1.0 is 1."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label.casefold())
+    """What is left of a label after spreadsheets and typists: Big_Cat. is big cat, and 01 and 1.0 are 1."""
+    key = unicodedata.normalize("NFKC", label).casefold().strip('"').replace("−", "-")
+    key = re.sub(r"(?<=[^\W\d])[-_\s]+(?=[^\W\d])|\s+", " ", re.sub(r"(?<=[^.])\.$", "", key))
+    return re.sub(r"^\+?(-?)0*(\d+?)([.,]0+)?$", r"\1\2", key)
 
 
 def _natural_order(label: str) -> tuple[int, str]:
@@ -26,9 +36,11 @@ def _natural_order(label: str) -> tuple[int, str]:
 class Classes:
     """The classes in order of arrival, so that old classes keep their outputs."""
 
-    def __init__(self, known: Sequence[str], exact: bool) -> None:
-        self.names = list(known)
-        self._key = str if exact else _loosely
+    def __init__(self, known: Sequence[str], options: Options) -> None:
+        self.names, self._exact = list(known), options.exact_labels
+        self._renamed = {self._key(label_text(new)): label_text(old) for new, old in options.rename.items()}
+        self.respelt: dict[str, str] = {}
+        """The other spellings that were met, with their classes."""
 
     def reserve_numbers(self, labels: Sequence[str]) -> None:
         """While all classes are 0, 1, 2..., make each its own number, whichever come first."""
@@ -37,36 +49,87 @@ class Classes:
         if numbered and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", label) for label in distinct):
             self.names += map(str, range(len(self.names), max(map(int, distinct)) + 1))
 
-    def learn(self, source: object, labels: Sequence[str]) -> NDArray[np.int64]:
-        """Number a training file's labels, adding its new classes."""
-        spellings: dict[str, str] = {}
-        numbers = self._numbers(labels)
-        for label in sorted((label for label in numbers if numbers[label] == UNKNOWN), key=_natural_order):
-            if self._key is _loosely and label in MISSING:
+    def learn(self, chunk: Chunk) -> NDArray[np.int64]:
+        """Number a training file's labels, adding its new classes. Each takes its commonest spelling."""
+        assert chunk.labels is not None
+        counts, spellings = Counter(chunk.labels), dict[str, str]()
+        numbers = self.numbers(counts)
+        for label in (label for label, _ in counts.most_common() if numbers[label] == UNKNOWN):
+            if not self._exact and label in MISSING:
                 raise PriorloopError(
-                    f"{source}, example {labels.index(label) + 1}: the label {label!r} looks like a missing value. "
+                    f"{chunk.place(chunk.labels.index(label))}: the label {label!r} looks like a missing value. "
                     "Remove such rows, or keep the class with data.exact_labels=true."
                 )
-            if (other := spellings.setdefault(self._key(label), label)) != label:
+            name = self._renamed.get(self._key(label), label)
+            if (other := spellings.setdefault(self._key(name), name)) != name and len(name) == len(other) == 1:
                 raise PriorloopError(
-                    f"{source}: the labels {other!r} and {label!r} may be one class. "
+                    f"{chunk.source}: the labels {other!r} and {name!r} may be one class. "
                     "Spell them alike, or keep them apart with data.exact_labels=true."
                 )
-            self.names.append(label)
+        if not self._exact and _continuous(list(spellings), len(chunk)):
+            raise PriorloopError(
+                f"{chunk.source}: the label takes {len(spellings):,} values ({some_of(spellings, 3)}), so it is a "
+                "quantity and no class. Check data.label, put it into ranges, or confirm with data.exact_labels=true."
+            )
+        self.names += sorted(spellings.values(), key=_natural_order)
         if len(self.names) > MAX_CLASSES:
             raise PriorloopError(
-                f"{source}: {len(self.names):,} classes are past the limit of {MAX_CLASSES:,}. "
+                f"{chunk.source}: {len(self.names):,} classes are past the limit of {MAX_CLASSES:,}. "
                 "Check that data.label names the right column."
             )
-        return self.look_up(source, labels)
+        return self.look_up(chunk)
 
-    def look_up(self, source: object, labels: Sequence[str]) -> NDArray[np.int64]:
-        numbers = self._numbers(labels)
-        if set(numbers.values()) == {UNKNOWN}:
-            raise PriorloopError(f"{source}: none of its labels, such as {labels[0]!r}, is in the training data.")
-        return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
+    def look_up(self, chunk: Chunk) -> NDArray[np.int64]:
+        assert chunk.labels is not None
+        numbers = self.numbers(chunk.labels)
+        self.respelt |= {
+            label: self.names[number]
+            for label, number in numbers.items()
+            if number >= 0 and self.names[number] != label
+        }
+        return np.fromiter(map(numbers.__getitem__, chunk.labels), np.int64, len(chunk))
 
-    def _numbers(self, labels: Sequence[str]) -> dict[str, int]:
+    def _key(self, label: str) -> str:
+        return label if self._exact else _loosely(label)
+
+    def numbers(self, labels: Iterable[str]) -> dict[str, int]:
         exact = {name: number for number, name in enumerate(self.names)}
         loose = {self._key(name): number for name, number in exact.items()}
-        return {label: exact.get(label, loose.get(self._key(label), UNKNOWN)) for label in dict.fromkeys(labels)}
+        truths = {_TRUTH.get(key, key): number for key, number in loose.items()}
+        if not self._exact and truths.keys() == {"0", "1"} and loose.keys() != truths.keys():
+            loose = truths | {word: truths[digit] for word, digit in _TRUTH.items()} | loose
+        names = {label: self._renamed.get(self._key(label), label) for label in dict.fromkeys(labels)}
+        return {label: exact.get(name, loose.get(self._key(name), UNKNOWN)) for label, name in names.items()}
+
+
+def _continuous(labels: Sequence[str], rows: int) -> bool:
+    """Many numbers are a quantity if some are fractions, or if they are scattered and seldom repeat."""
+    if len(labels) <= MANY_NUMBERS or not all(re.fullmatch(r"-?[\d.,]*\d(e[-+]?\d+)?", label) for label in labels):
+        return False
+    if not all(re.fullmatch(r"-?\d+", label) for label in labels):
+        return True
+    return 3 * len(labels) > rows and np.ptp(list(map(float, labels))) >= len(labels) + 1
+
+
+def in_type(classes: Sequence[str], label_type: str) -> list[Any]:
+    """The classes as the labels were given, or as text if some cannot be."""
+    try:
+        return list(map(LABEL_TYPES[label_type], classes))
+    except (ValueError, KeyError):
+        return list(classes)
+
+
+def log_weights(
+    weights: str | Mapping[Any, float] | None, classes: Sequence[str], counts: Sequence[int]
+) -> list[float]:
+    """What to add to each class's logit. In the limit of much data, that equals training with weighted rows."""
+    if weights == "balanced":
+        if not any(counts):
+            raise PriorloopError("class_weight=balanced: this model has no counts of its classes. Give the weights.")
+        return [-math.log(max(1, count)) for count in [*counts, *[0] * len(classes)][: len(classes)]]
+    offsets, given = [0.0] * len(classes), {label_text(label): weight for label, weight in dict(weights or {}).items()}  # type: ignore[arg-type]
+    for label, number in Classes(classes, Options()).numbers(given).items():
+        if number == UNKNOWN:
+            raise PriorloopError(f"class_weight: there is no class {label!r} among: {some_of(classes)}.")
+        offsets[number] = math.log(given[label])
+    return offsets

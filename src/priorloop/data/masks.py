@@ -13,19 +13,20 @@ from priorloop.data.scenarios import Scenario
 class ClassMasks:
     """Makes each `Batch.mask`.
 
-    Only classes seen so far compete, so a new class's weights meet it untouched. A task of several
-    known classes leaves out those that it lacks, and so does not unlearn them. With heads, an example
-    competes within its own.
+    Only classes seen so far compete, so a new class's weights meet it untouched. Where nothing
+    stands in for old classes, a task of several known classes leaves out those that it lacks, and so does not
+    unlearn them. With heads, an example competes within its own.
     """
 
     def __init__(self, scenario: Scenario, earlier_classes: Sequence[int], old_examples: bool) -> None:
-        """`old_examples` says whether minibatches also hold examples of earlier tasks."""
+        """`old_examples` says whether minibatches come with examples of earlier tasks, kept or drawn."""
         labels, classes = scenario.dataset.labels, len(scenario.dataset.schema.classes)
         earlier = torch.zeros(classes, dtype=torch.bool, device=labels.device)
         earlier[list(earlier_classes)] = True
         present = [labels[task.split.train].bincount(minlength=classes) > 0 for task in scenario.tasks]
         self._before = list(itertools.accumulate(present, torch.logical_or, initial=earlier))
         self.seen = self._before[1:]
+        self.before_the_run = _mask(earlier)
         self.when_judging = [_mask(seen) for seen in self.seen]
         self.when_learning = [
             _mask(seen if old_examples or here.sum() < 2 or (seen != before).any() else here)

@@ -77,7 +77,7 @@ def split_domain(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenar
     if len(classes) % tasks:
         raise PriorloopError(f"tasks={tasks}: tasks that share outputs must divide the {len(classes)} classes evenly.")
     names = ["|".join(classes[place::size]) for place in range(size)]
-    merged = replace(dataset, labels=dataset.labels % size, schema=dataset.schema.with_classes(names))
+    merged = replace(dataset, labels=dataset.labels % size, schema=Schema(dataset.schema.encoder, names))
     return replace(split_class(dataset, randomness, tasks), dataset=merged)
 
 

@@ -1,46 +1,40 @@
-"""What a model remembers about its data: the shape of an example, its scaling, and the classes."""
+"""What a model remembers about its data: how to encode an example, the classes, and what it has learnt from."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from priorloop.data.readers import Chunk, Request
-from priorloop.data.readers.chunk import rows_per_chunk
-from priorloop.data.readers.columns import column_key
-from priorloop.errors import PriorloopError
-
-TOTAL_VARIANCE = 50.0
-"""The most that scaled features vary in sum. It is close to MNIST's, so the same rates suit all data."""
-CLIP = 30.0
-"""Scaled values are held within this, so that one wild cell cannot wreck the posterior."""
+from priorloop.data.encoders import ENCODERS, Encoder, RawEncoder, TableEncoder
+from priorloop.data.history import History
+from priorloop.data.readers import Options, Request
 
 
 @dataclass(frozen=True)
 class Schema:
-    shape: tuple[int, ...]
-    columns: list[str] | None
-    label: str
-    byte_valued: bool
-    """Whether the first task's values were bytes, as an image file's are."""
-    shift: Tensor
-    scale: Tensor
-    classes: list[str]
-    raw: str | None = None
-    """The type of examples that go to a user's module unscaled and in their own shape, such as "float32"."""
+    encoder: Encoder
+    classes: list[str] = field(default_factory=list)
+    label: str = "label"
+    label_type: str = "str"
+    history: History = field(default_factory=History)
 
-    @classmethod
-    def of_raw(cls, examples: Tensor) -> "Schema":
-        kind, unused = str(examples.dtype).removeprefix("torch."), torch.empty(0)
-        return cls(tuple(examples.shape[1:]), None, "label", False, unused, unused, [], kind)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.encoder.shape
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def raw(self) -> bool:
+        return isinstance(self.encoder, RawEncoder)
+
+    @property
+    def widest_factor(self) -> float:
+        return self.encoder.widest_factor if isinstance(self.encoder, TableEncoder) else math.inf
 
     @property
     def is_image(self) -> bool:
@@ -64,71 +58,27 @@ class Schema:
 
     def placeholder(self) -> Tensor:
         """A batch's inputs, of no meaning, to try a module on."""
-        rows = (
-            torch.ones(1, 3, *self.shape, dtype=getattr(torch, self.raw))
-            if self.raw
-            else torch.ones(1, 3, self.width + 1)
-        )
-        return rows.movedim(1, -1)
+        if isinstance(self.encoder, RawEncoder):
+            return torch.ones(1, *self.shape, 3, dtype=getattr(torch, self.encoder.dtype))
+        return torch.ones(1, self.width + 1, 3)
 
-    def check_raw(self, examples: Tensor) -> None:
-        if (found := Schema.of_raw(examples)).shape != self.shape or found.raw != self.raw:
-            raise PriorloopError(
-                f"x: examples are {found.raw} of shape {found.shape}, but the model takes {self.raw} of {self.shape}."
-            )
+    def under(self, options: Options) -> "Schema":
+        """With the label's column and the ignored ones that the user now names."""
+        encoder = self.encoder.without(options.ignore) if isinstance(self.encoder, TableEncoder) else self.encoder
+        return replace(self, encoder=encoder, label=options.label or self.label)
 
-    def request(self, labelled: bool) -> Request:
-        return Request(labelled, self.label, self.columns, self.shape)
+    def request(self, labelled: bool, options: Options) -> Request:
+        columns = self.encoder.column_names if isinstance(self.encoder, TableEncoder) else None
+        return Request(labelled, self.label, columns, self.shape, encoding=options.encoding)
 
-    def with_classes(self, classes: list[str]) -> "Schema":
-        return replace(self, classes=classes)
+    def to_stored(self) -> dict[str, Any]:
+        kind = next(name for name, each in ENCODERS.items() if isinstance(self.encoder, each))
+        return vars(self) | {"kind": kind, "encoder": self.encoder.to_stored(), "history": self.history.to_stored()}
 
-    def encode(self, source: object, chunk: Chunk, out: Tensor | None = None) -> Tensor:
-        """Scale examples to (examples, width + 1), where the last column is the bias's 1."""
-        self._check(source, chunk)
-        if self.raw:
-            return torch.tensor(chunk.features).to(getattr(torch, self.raw)).view(-1, *self.shape)
-        values = chunk.features.reshape(len(chunk.features), -1)
-        if out is None:
-            out = torch.empty(len(values), self.width + 1)
-        # Bytes lose nothing in float32. Other values are centred in float64 first.
-        precision = np.float32 if values.dtype == np.uint8 else np.float64
-        shift, scale = self.shift.numpy().astype(precision), self.scale.numpy().astype(precision)
-        # Sorting named columns makes the model the same whatever their order in the first file.
-        order = np.argsort([column_key(name) for name in self.columns]) if self.columns else slice(None)
-        step = rows_per_chunk(4 * self.width)
-        for start in range(0, len(values), step):
-            scaled = values[start : start + step] - shift
-            scaled *= scale
-            np.clip(scaled[:, order], -CLIP, CLIP, out=out.numpy()[start : start + step, :-1], casting="same_kind")
-        out[:, -1] = 1
-        return out
-
-    def _check(self, source: object, chunk: Chunk) -> None:
-        values, shape = chunk.features, chunk.features.shape[1:]
-        sides, own_sides = ([side for side in each if side > 1] for each in (shape, self.shape))
-        if math.prod(shape) != self.width or (min(len(sides), len(own_sides)) > 1 and sides != own_sides):
-            raise PriorloopError(f"{source}: examples have shape {shape}, but the model takes {self.shape}.")
-        if chunk.files and not self.byte_valued:
-            raise PriorloopError(f"{source}: the model was not trained on pixels from 0 to 255. Give it arrays.")
-        if self.byte_valued and values.dtype.kind == "f" and values.max() <= 1 and (values % 1).any():
-            raise PriorloopError(f"{source}: the model takes values from 0 to 255, but none here is above 1.")
-
-
-def fit_scaling(features: NDArray[Any], rows: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
-    """A shift and scale that standardise `features[rows]`: an image's pixels together, others apart."""
-    values = features.reshape(len(features), -1)
-    blocks = np.array_split(rows, math.ceil(len(rows) / rows_per_chunk(values.shape[1])))
-    mean = sum(values[block].sum(0, dtype=np.float64) for block in blocks) / len(rows)
-    variance = np.sum([np.square(values[block] - mean).sum(0) for block in blocks], 0) / len(rows)
-    reach = np.max([np.abs(values[block] - mean).max(0) for block in blocks], 0)
-    if features.ndim > 2:
-        spread = np.full_like(mean, np.sqrt(variance.mean()))
-    else:  # the floor keeps a column that is rarely set from being magnified
-        spread = np.maximum(np.sqrt(variance), reach / 8)
-    # A column that has not varied yet gets a cautious unit, in case a later file varies it.
-    constant = spread <= 1e-12 * np.abs(mean)
-    typical = 1.0 if constant.all() else np.median(spread[~constant])
-    spread = np.where(constant, np.maximum(np.abs(mean), typical), spread)
-    total = max(TOTAL_VARIANCE, (variance / spread**2).sum())
-    return torch.from_numpy(mean), torch.from_numpy(np.sqrt(TOTAL_VARIANCE / total) / spread)
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Schema":
+        parts: dict[str, Any] = {
+            "encoder": ENCODERS[stored["kind"]].from_stored(stored["encoder"]),
+            "history": History.from_stored(stored["history"]),
+        }
+        return cls(**{name: value for name, value in stored.items() if name != "kind"} | parts)

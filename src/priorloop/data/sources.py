@@ -1,19 +1,19 @@
 """The data sets that `data=` names. Each takes the schema of the model being updated, if any."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from priorloop.data.dataset import Dataset, Examples, assemble
+from priorloop.data.dataset import Dataset
 from priorloop.data.download import download
-from priorloop.data.readers import Request, read_file
+from priorloop.data.encoders import PixelEncoder
+from priorloop.data.intake import Intake
+from priorloop.data.readers import Chunk, Options, Request, gather, read_file
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
-
-log = logging.getLogger(__name__)
 
 IMAGE_FILES = ("train-images-idx3-ubyte", "t10k-images-idx3-ubyte")
 FASHION_URL = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/"
@@ -29,14 +29,19 @@ def mnist(schema: Schema | None, root: str | None, validation: float, first: int
     """Any data set in MNIST's four IDX files, by default MNIST itself. `first` cuts its training set."""
     folder = Path(root) if root else Path(__file__).parent / "mnist"
     train, test = (_read(_idx_file(folder, name), Request(labelled=True)) for name in IMAGE_FILES)
-    pixels = train.content.features[:first]
-    train = Examples(train.source, replace(train.content, features=pixels), train.labels[:first])
-    if schema is None:
-        sample = pixels[:10_000]
-        shift, spread = (sample.mean(), sample.std()) if standardize else (0.0, 255.0)
-        ones = torch.ones(pixels[0].size, dtype=torch.float64)
-        schema = Schema(pixels.shape[1:], None, "label", True, ones * shift, ones / spread, [])
-    return assemble([train], [test], schema, validation=validation)
+    pixels = train.features[:first]
+    train = replace(train, features=pixels, labels=train.labels and train.labels[:first], label_type="str")
+    sample, ones = pixels[:10_000], torch.ones(pixels[0].size, dtype=torch.float64)
+    shift, spread = (sample.mean(), sample.std()) if standardize else (0.0, 255.0)
+    encoder = PixelEncoder(pixels.shape[1:], True, ones * shift, ones / spread)
+    return published(train, test, schema or Schema(encoder), validation)
+
+
+def published(train: Chunk, test: Chunk, schema: Schema, validation: float) -> Dataset:
+    intake = Intake(schema, Options(), checked=False)
+    intake.add_training(train)
+    intake.add_test(test)
+    return intake.dataset(validation)
 
 
 def fashion_mnist(
@@ -51,38 +56,21 @@ def files(
     schema: Schema | None,
     train: Sequence[str],
     test: Sequence[str],
-    label: str | None,
-    ignore: Sequence[str],
-    exact_labels: bool,
     validation: float,
     holdout: float,
+    family: str,
+    **options: Any,
 ) -> Dataset:
     """The user's own files, one for each task."""
-    label = label or (schema.label if schema else "label")
-    schema = replace(schema, label=label) if schema else None
-    request = schema.request(labelled=True) if schema else Request(labelled=True, label=label)
-    first = _read(Path(train[0]), replace(request, ignore=ignore))
-    if ignore and (schema or first.content.columns is None):
-        raise PriorloopError("data.ignore would change nothing: it applies to the first table that a model learns.")
-    if schema is None:
-        request = replace(request, columns=first.content.columns, shape=first.content.features.shape[1:])
-    dataset = assemble(
-        [first, *(_read(Path(path), request) for path in train[1:])],
-        [_read(Path(path), request) for path in test],
-        schema,
-        label=label,
-        validation=validation,
-        holdout=holdout,
-        exact_labels=exact_labels,
-    )
-    if not test:
-        held = sum(len(split.test) for split in dataset.splits)
-        log.info(f"No data.test was given, so a stratified {held:,} of {len(dataset.labels):,} rows are held out.")
-    return dataset
+    intake = Intake(schema, Options(**options), grows=family == "mlp")
+    for add, paths in ((intake.add_training, train), (intake.add_test, test)):
+        for path in paths:
+            add(_read(Path(path), intake.request(labelled=True)))
+    return intake.dataset(validation, holdout)
 
 
-def _read(path: Path, request: Request) -> Examples:
-    return Examples.gather(path, read_file(path, request))
+def _read(path: Path, request: Request) -> Chunk:
+    return gather(read_file(path, request))
 
 
 def _idx_file(folder: Path, name: str) -> Path:

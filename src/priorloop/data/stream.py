@@ -1,20 +1,23 @@
 """The stream of minibatches. Any minibatch follows from its number, so a run can resume anywhere."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from priorloop.batch import PASS_ROWS, Batch
+from priorloop.batch import PASS_ROWS, Batch, Preview
 from priorloop.data.augmentation import augment
+from priorloop.data.labels import log_weights
 from priorloop.data.masks import ClassMasks
 from priorloop.data.scenarios import Scenario, Task
 from priorloop.data.schedule import Schedule
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
+
+PREVIEWED_EXAMPLES = 1000
 
 
 class Position(NamedTuple):
@@ -58,10 +61,15 @@ class Stream:
         crop: int = 0,
         pass_rows: int = PASS_ROWS,
         absorbed_examples: int | None = None,
+        class_weight: str | Mapping[str, float] | None = None,
+        rehearsed: bool = False,
         earlier_tasks: int = 0,
         earlier_classes: Sequence[int] = (),
     ) -> None:
-        """The pass that ends a task takes at most `absorbed_examples`, spread evenly over it."""
+        """The pass that ends a task takes at most `absorbed_examples`, spread evenly over it.
+
+        `class_weight` acts when examples are judged. If old classes are `rehearsed`, they compete in every task.
+        """
         if (flip or crop) and not scenario.dataset.schema.is_image:
             raise PriorloopError("flip and crop need images. For your own module, they are (channels, height, width).")
         self.flip, self.crop, self.pass_rows, self.absorbed_examples = flip, crop, pass_rows, absorbed_examples
@@ -81,7 +89,11 @@ class Stream:
         self._orders: list[Tensor] = []
         classes = len(scenario.dataset.schema.classes)
         self._class_numbers = torch.arange(classes, device=self.device)[:, None]
-        self.masks = ClassMasks(scenario, earlier_classes, old_examples=bool(replay) or schedule.cumulative)
+        self.masks = ClassMasks(scenario, earlier_classes, bool(replay) or schedule.cumulative or rehearsed)
+        schema, self._offsets = scenario.dataset.schema, None
+        if class_weight:
+            offsets = log_weights(class_weight, schema.classes, schema.history.counts)
+            self._offsets = torch.tensor(offsets, device=self.device)[None, :, None]
 
     @property
     def length(self) -> int:
@@ -126,18 +138,26 @@ class Stream:
             )
         return self._batch(inputs, labels, mask, stage.examples, remaining)
 
-    def training_pass(self, task: int) -> Iterable[Batch]:
+    def preview(self, task: int) -> Preview:
+        stage, labels = self.stages[task], self._labels[self.tasks[task].split.train]
+        counts = labels.bincount(minlength=len(self._class_numbers))
+        return Preview(counts, stage.stop - stage.start, self.training_pass(task, PREVIEWED_EXAMPLES))
+
+    def training_pass(self, task: int, most: int | None = None) -> Iterable[Batch]:
         """A task's training examples, or a sample that stands for them."""
         rows = self.tasks[task].split.train
-        count = min(len(rows), self.absorbed_examples or len(rows))
+        count = min(len(rows), most or self.absorbed_examples or len(rows))
         sample = rows[torch.arange(count, device=self.device) * len(rows) // count]
         size, weight = torch.tensor(float(len(rows)), device=self.device), len(rows) / count
         batches = functools.partial(self._pass, self.tasks[task], sample, self.masks.when_learning[task])
         return Repeatable(lambda: (batch._replace(task_size=size, weight=weight) for batch in batches()))
 
     def evaluation_pass(self, task: Task, rows: Tensor, learning: int) -> Iterator[Batch]:
-        """Some of a task's rows, as judged while task number `learning` is being learnt."""
-        return self._pass(task, rows, self.masks.when_judging[learning])
+        """Some of a task's rows, as judged while task number `learning` is being learnt, or with −1, before the run."""
+        mask = self.masks.when_judging[learning] if learning >= 0 else self.masks.before_the_run
+        if self._offsets is not None:
+            mask = self._offsets if mask is None else mask + self._offsets
+        return self._pass(task, rows, mask)
 
     def keep_examples(self, task: int) -> None:
         """Add `replay` of a task's examples to the memory."""

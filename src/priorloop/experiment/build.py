@@ -19,6 +19,7 @@ from priorloop.data.stream import Stream
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
 from priorloop.methods import Learner, recipe
+from priorloop.models import MLP
 from priorloop.posteriors.recipe import Blueprint, draw_up, seeded
 from priorloop.randomness import Randomness
 from priorloop.settings.model import Settings
@@ -61,8 +62,6 @@ def choose_device(settings: Settings) -> torch.device:
 
 
 def load_dataset(settings: Settings, origin: Checkpoint | None) -> Dataset:
-    if origin and origin.schema.raw:
-        raise PriorloopError("this model learnt unscaled tensors from Python. Update it there, with priorloop.load.")
     dataset: Dataset = _call(settings.recipe["source"], origin.schema if origin else None)
     return dataset
 
@@ -72,7 +71,9 @@ def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Checkpoint
     # Tasks are drawn on the CPU, so that a seed gives the same ones on every device.
     scenario: Scenario = _call(parts["scenario"], dataset, Randomness(seeds))
     earlier = {"earlier_tasks": origin.tasks, "earlier_classes": origin.seen_classes} if origin else {}
-    return Stream(scenario, Schedule(**parts["schedule"]), seeds, **parts["stream"] | earlier)
+    # A model of format 1, or one trained without rehearsal, has no Gaussians of its classes.
+    rehearsed = parts["rehearsal"]["wanted"] and (origin is None or origin.has_class_gaussians)
+    return Stream(scenario, Schedule(**parts["schedule"]), seeds, rehearsed=rehearsed, **parts["stream"] | earlier)
 
 
 def blueprint_for(settings: Settings, schema: Schema, module: nn.Module | None = None) -> Blueprint:
@@ -88,6 +89,8 @@ def build_learner(stack: Sequence[Settings], blueprint: Blueprint, stream: Strea
     seeds = [settings.seed for settings in stack]
     network = blueprint.build(Randomness(seeds)).to(stream.device)
     network.model.to(stream.device)
+    if stream.earlier_tasks and isinstance(network.model, MLP):
+        network.layers(network.mean)[0].zero_()  # an input that is new starts with no say
     network.separate_heads = bool(stream.scenario.heads)
     return recipe.build_learner([settings.recipe for settings in stack], network, Randomness(seeds, stream.device))
 

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 
+import torch
 from lightning.pytorch import Callback
 from torch import nn
 
@@ -43,6 +44,7 @@ class Fit:
         resumed: Sequence[Checkpoint] = (),
         module: nn.Module | None = None,
         watchers: Watchers | None = None,
+        records: Sequence[Record] = (),
     ) -> None:
         self.stack, trainer = stack, stack[0].config["trainer"]
         self.watchers = watchers or Watchers.of(
@@ -55,7 +57,7 @@ class Fit:
         self.learner = build.build_learner(stack, blueprint, self.stream)
         if stored := resumed or ([origin] * len(stack) if origin else []):
             state.restore(self.learner, self.stream, stored)
-        self.records = [checkpoint.record for checkpoint in resumed] or [Record() for _ in stack]
+        self.records = [checkpoint.record for checkpoint in resumed] or list(records) or [Record() for _ in stack]
         self.start = self.learner.minibatches - (origin.minibatches if origin else 0)
         self.guard = DivergenceGuard(stack[0].recipe["hopeless_loss"])
         self.stopwatch = Stopwatch(self.device, self.records[0].train_seconds)
@@ -72,7 +74,8 @@ class Fit:
         callbacks: list[Callback] = [self.stopwatch, PriorRecursionCallback(), TaskSwitchCallback(stream), self.guard]
         for line in self.learner.treatment():
             log.info(line)
-        recorder = Recorder(stream, self.records, self.stopwatch, self.learner, recipe["evaluations"], on_evaluation)
+        evaluations, by_file = recipe["evaluations"], bool(recipe.get("task_per_file"))
+        recorder = Recorder(stream, self.records, self.stopwatch, self.learner, evaluations, on_evaluation, by_file)
         if evaluate:
             callbacks.append(recorder)
         if progress:
@@ -93,6 +96,7 @@ class Fit:
         singly = recipe["recursion"] == "minibatch" or any(self.watchers) or not config["checkpoint_seconds"]
         data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
         with (
+            torch.autocast(self.device.type, enabled=False),
             threads_for(len(self.stack) * stream.largest_minibatch * self.learner.network.multiplications()),
             trainer_for(config["trainer"], self.device, callbacks, self.watchers) as trainer,
             contextlib.suppress(AllDivergedError),
@@ -107,7 +111,7 @@ class Fit:
             return DivergenceError(self.guard.diverged[member])
         record = self.records[member]
         record.train_seconds = self.stopwatch.seconds
-        if done == self.stream.length:
+        if done == self.stream.length and "schedule" not in record.scores:
             record.scores |= {
                 "stack_size": len(self.stack),
                 "device": self.device.type,

@@ -93,6 +93,8 @@ class Job:
                     raise PriorloopError(f"{self.folder} already has a {name}, which this run would write. {remedy}")
             return
         ours: dict[str, Any] = identity(self.settings.config)
+        if "rehearsal" not in claim["config"]:  # format 1 has no such keys
+            ours = {key: value for key, value in ours.items() if key not in ("rehearsal", "components", "rank")}
         for key in ["method", *ours, *theirs]:
             if ours.get(key) != theirs.get(key):
                 raise PriorloopError(

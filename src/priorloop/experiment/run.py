@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from priorloop.data.dataset import Dataset
@@ -12,7 +12,7 @@ from priorloop.experiment.fit import Fit
 from priorloop.experiment.folder import Job, locked
 from priorloop.experiment.publish import open_tracker, publish
 from priorloop.storage import checkpoint as checkpoints
-from priorloop.storage.checkpoint import Checkpoint
+from priorloop.storage.checkpoint import Checkpoint, Record
 from priorloop.storage.results import Results
 
 log = logging.getLogger(__name__)
@@ -31,17 +31,19 @@ def run_job(job: Job) -> Results:
     if resumed and resumed[0].finished:
         with open_tracker(job) as tracker:
             return publish(job, resumed[0], tracker)
-    fit = Fit([job.settings], *load_inputs(job), resumed)
-    if resumed:
-        log.info(f"Resuming after minibatch {fit.start:,} of {fit.stream.length:,}.")
+    dataset, origin = load_inputs(job)
+    fit = _first_fit([job], dataset, origin, resumed)
+    for note in [f"Resuming after minibatch {fit.start:,} of {fit.stream.length:,}."] if resumed else dataset.notes:
+        log.info(note)
     job.claim_folder()
     with open_tracker(job) as tracker:
-        (outcome,) = fit.run(
-            save=lambda _, checkpoint: checkpoint.save(job.checkpoint),
-            on_evaluation=(lambda record: tracker.log_history(record.history)) if tracker else None,
-            progress=job.settings.config["trainer"]["enable_progress_bar"],
-        )
-        _keep(job, outcome)
+
+        def show(record: Record) -> None:
+            if tracker:
+                tracker.log_history(record.history)
+
+        progress = job.settings.config["trainer"]["enable_progress_bar"]
+        (outcome,) = _train([job], fit, dataset, origin, show, progress)
         if isinstance(outcome, DivergenceError):
             raise outcome
         return publish(job, outcome, tracker)
@@ -53,12 +55,42 @@ def train_stack(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None
         for job in jobs:
             locks.enter_context(locked(job.folder))
             job.claim_folder()
-        resumed = _stored(jobs)
-        fit = Fit([job.settings for job in jobs], dataset, origin, resumed)
-        outcomes = fit.run(save=lambda member, checkpoint: checkpoint.save(jobs[member].checkpoint))
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            _keep(job, outcome)
+        outcomes = _train(jobs, _first_fit(jobs, dataset, origin, _stored(jobs)), dataset, origin)
     return [outcome if isinstance(outcome, DivergenceError) else None for outcome in outcomes]
+
+
+def _first_fit(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None, resumed: list[Checkpoint]) -> Fit:
+    scored = bool(resumed) and resumed[0].scored
+    return Fit([job.settings for job in jobs], dataset.whole() if scored else dataset, origin, resumed)
+
+
+def _train(
+    jobs: Sequence[Job],
+    fit: Fit,
+    dataset: Dataset,
+    origin: Checkpoint | None,
+    show: Callable[[Record], None] | None = None,
+    progress: bool = False,
+) -> list[Checkpoint | DivergenceError]:
+    """Where test rows are held out of the training files, a trial gives the scores, and then every row is learnt."""
+
+    def save(member: int, checkpoint: Checkpoint) -> None:
+        checkpoint.save(jobs[member].checkpoint)
+
+    trial = fit.stream.scenario.dataset.held_out
+    outcomes = fit.run(save, show, evaluate=trial or not dataset.held_out, progress=progress)
+    if trial and (survivors := [place for place, each in enumerate(outcomes) if isinstance(each, Checkpoint)]):
+        if show:
+            held = sum(len(split.test) for split in dataset.splits)
+            log.info(f"The scores are from a trial that held out {held:,} rows. The model now learns every row.")
+        stack, records = ([each[place] for place in survivors] for each in (fit.stack, fit.records))
+        final = Fit(stack, dataset.whole(), origin, records=records)  # type: ignore[arg-type]
+        finals = final.run(lambda member, state: save(survivors[member], state), evaluate=False, progress=progress)
+        for place, outcome in zip(survivors, finals, strict=True):
+            outcomes[place] = outcome
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        _keep(job, outcome)
+    return outcomes
 
 
 def _stored(jobs: Sequence[Job]) -> list[Checkpoint]:

@@ -16,9 +16,11 @@ from priorloop.storage.checkpoint import Checkpoint, Record
 def restore(learner: Learner, stream: Stream, checkpoints: Sequence[Checkpoint]) -> None:
     """Load a checkpoint into each member. A new class's weights keep their initial values, and the first prior."""
     first, model = checkpoints[0], learner.network.model
-    first.check_model(model, may_grow=True)
+    widths = first.schema.width, stream.scenario.dataset.schema.width
+    if isinstance(model, ModuleModel):
+        first.check_model(model, may_grow=True)
     try:
-        state.restore(learner, model, [checkpoint.state_dict for checkpoint in checkpoints])
+        state.restore(learner, model, [checkpoint.state_dict for checkpoint in checkpoints], widths=widths)
     except state.MisfitError:
         raise PriorloopError(
             f"{first.source} does not fit method={first.config['method']} with these settings."
@@ -26,7 +28,8 @@ def restore(learner: Learner, stream: Stream, checkpoints: Sequence[Checkpoint])
     learner.minibatches, learner.tasks = first.minibatches, first.tasks
     if stream.replay and checkpoints[0].replay:
         kept = zip(*(checkpoint.replay for checkpoint in checkpoints), strict=True)
-        stream.memory = Sample(*(torch.stack(tensors).to(stream.device) for tensors in kept))
+        inputs, labels = (torch.stack(tensors).to(stream.device) for tensors in kept)
+        stream.memory = Sample(state.with_new_inputs(inputs, -1, widths[1] - widths[0]), labels)
 
 
 def snapshot(

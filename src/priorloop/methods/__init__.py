@@ -2,6 +2,7 @@
 
 from priorloop.methods.conjugate import ClosedForm, ConjugatePrior
 from priorloop.methods.descent import Adam, Momentum, ScaledDescent, VariationalDescent, optimizer
+from priorloop.methods.evidence import EvidencePrior, kronecker_prior
 from priorloop.methods.gpm import ProjectionPrior
 from priorloop.methods.kron import BatchScaledMomentum, KroneckerPrior
 from priorloop.methods.kron_online import LimitedDescent, OnlineKroneckerPrior
@@ -26,6 +27,7 @@ __all__ = [
     "ConjugatePrior",
     "Distillation",
     "ElasticPrior",
+    "EvidencePrior",
     "GaussianPrior",
     "KroneckerPrior",
     "Learner",
@@ -48,6 +50,7 @@ __all__ = [
     "WeightDecay",
     "cross_entropy",
     "elastic_prior",
+    "kronecker_prior",
     "optimizer",
     "variational_prior",
 ]

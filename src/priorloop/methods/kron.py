@@ -109,7 +109,7 @@ def _factors(network: KroneckerPosterior, index: int, unmet: Tensor) -> tuple[Te
         # Only the product is known. It is split so that the damping means what it does for a layer.
         unit = (mean_diagonal(inputs)[:, None] / (DIAGONAL_ENERGY * network.count.clamp(min=1))).clamp(min=1e-30)
         return inputs / unit, outputs * unit
-    if network.separate_heads:
+    if network.separate_heads or network.rehearsed:
         return inputs, outputs
     # The old data's Fisher is blind to a rival that it never met. So where some class is new, stiffen every
     # direction, and not only those that tell old classes apart.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from priorloop.algebra import inverse, mean_diagonal, plus_identity, product
+from priorloop.algebra import diagonal, factor_times, inverse, mean_diagonal, plus_identity, product, times_factor
 from priorloop.batch import Batch
 from priorloop.errors import PriorloopError
 from priorloop.methods.curvature import add_kronecker_factors, fisher_probe, kronecker_sums
@@ -30,10 +30,9 @@ class OnlineKroneckerPrior(Prior[KroneckerPosterior]):
         super().__init__(network)
         self.damping, self.output_damping = damping, output_damping
         for block in network.model.blocks:
-            if block.kind != "dense" or max(block.shape) > network.model.widest_factor:
+            if block.kind != "dense":
                 raise PriorloopError(
-                    f"this method takes only dense layers up to {network.model.widest_factor:,} wide, since it "
-                    f"inverts each one's curvature, and {block.name} is not one. Use method=kron."
+                    f"this method takes only dense layers, and {block.name} is not one. Use method=kron."
                 )
         self.inverses, self.inverted = factors_by_block(network)
         self.minibatches = nn.Buffer(torch.zeros(network.members, dtype=torch.int64))
@@ -43,19 +42,25 @@ class OnlineKroneckerPrior(Prior[KroneckerPosterior]):
         add_kronecker_factors(network, data, randomness)
         self.minibatches.add_(1)
 
+    def prepare(self, network: KroneckerPosterior, task_size: int) -> None:
+        """An input or a class that has come since the last refresh has no place in the inverses yet."""
+        grown = torch.cat([diagonal(self.inverses[0].inputs), diagonal(self.inverses[-1].outputs)], 1) == 0
+        self.familiar_leverage.masked_fill_(grown.any(1), 0)
+
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[KroneckerPosterior]) -> Tensor:
         scheduled = (self.minibatches < self.REFRESH_EVERY) | (self.minibatches % self.REFRESH_EVERY == 0)
         due = scheduled | (self._leverage(step) > self.NOVELTY * self.familiar_leverage)
         if due.any():
             self._refresh(due, step)
         for layer, inverses in zip(step.network.layers(gradient[:, 0]), self.inverses, strict=True):
-            torch.mul(product(product(inverses.outputs, layer), inverses.inputs), step.batch.size, out=layer)
+            layer.copy_(times_factor(factor_times(inverses.outputs, layer), inverses.inputs))
+        gradient[:, 0].mul_(step.with_stand_ins(step.batch.size))
         return gradient
 
     def _leverage(self, step: Step[KroneckerPosterior]) -> Tensor:
         """The mean of aᵀ(S + d_a·I)⁻¹a, which is large for inputs unlike those absorbed."""
         inputs = _recorded(step).inputs[0][:, :, : self.NOVELTY_SAMPLE].mT
-        return (product(inputs, self.inverses[0].inputs) * inputs).sum(2).mean(1)
+        return (times_factor(inputs, self.inverses[0].inputs) * inputs).sum(2).mean(1)
 
     def _refresh(self, due: Tensor, step: Step[KroneckerPosterior]) -> None:
         """Invert the factors, this minibatch included, for the members that are due."""
@@ -67,7 +72,7 @@ class OnlineKroneckerPrior(Prior[KroneckerPosterior]):
             network.factors, self.inverses, sums, sums[len(self.inverses) :], strict=False
         ):
             inputs, outputs = (factors.inputs + inputs)[due], (factors.outputs + outputs)[due] / count
-            energy = mean_diagonal(inputs) * inputs.shape[1] / count[:, 0]
+            energy = mean_diagonal(inputs) * inputs.shape[2] / count[:, 0]
             inverses.inputs[due] = inverse(plus_identity(inputs, self.damping[due] * energy))
             inverses.outputs[due] = inverse(
                 plus_identity(outputs, self.output_damping[due] * mean_diagonal(outputs) + 1e-3)

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from priorloop.batch import Batch
+from priorloop.batch import Batch, Preview
 from priorloop.methods.losses import Likelihood
 from priorloop.methods.parts import Loss, Prior, Step, Update
+from priorloop.methods.rehearsal import Rehearsal
 from priorloop.models import MLP, ModuleModel
 from priorloop.models.module import running_norms
 from priorloop.posteriors import Posterior
@@ -30,6 +31,7 @@ class Learner(nn.Module):
         update: Update[Any],
         randomness: Randomness,
         loss: Loss[Any] | None = None,
+        rehearsal: Rehearsal | None = None,
         recursion: str = "none",
         steps: int = 1,
         warm_start: int = 0,
@@ -37,6 +39,8 @@ class Learner(nn.Module):
         """θ* ← θ is due after each "task" or "minibatch", or never. `warm_start` minibatches go unsampled."""
         super().__init__()
         self.network, self.prior, self.update, self.loss = network, prior, update, loss or Likelihood(network)
+        self.rehearsal = rehearsal or Rehearsal(network)
+        self._parts = (prior, update, self.loss, self.rehearsal)
         self.randomness, self.recursion, self.steps, self.warm_start = randomness, recursion, steps, warm_start
         self.minibatches = self.tasks = 0
         """How many it has learnt in its whole life."""
@@ -45,16 +49,21 @@ class Learner(nn.Module):
         ours = all(type(part).__module__.startswith("priorloop.") for part in (prior, update))
         self._inference = ours and type(self.loss) is Likelihood and isinstance(network.model, MLP)
 
-    def begin_task(self, size: int) -> None:
+    def begin_task(self, size: int, preview: Preview | None = None) -> None:
         """Start or resume a task of `size` examples."""
         # Running statistics would forget whatever the prior does.
         self.network.model.hold_statistics(self.recursion != "none" and self.tasks > 0)
-        for part in (self.prior, self.update, self.loss):
-            part.prepare(self.network, size)
+        for part in self._parts if preview else ():
+            part.preview(preview)  # type: ignore[arg-type]
+        self.network.rehearsed = self.rehearsal.share is not None and isinstance(self.network.model, MLP)
+        for part in self._parts:
+            part.prepare(self.network, self.rehearsal.task_size(size))
 
     def learn(self, batch: Batch, take_step: Callable[[Batch, bool], Tensor] | None = None) -> list[Tensor]:
         """Take a minibatch's steps, and return each member's loss before each. `take_step` stands in for `step`."""
         self.randomness.seek("step", self.minibatches)
+        for part in self._parts:
+            part.notice(self.network, batch, self.randomness)
         losses = [(take_step or self.step)(batch, self.minibatches < self.warm_start) for _ in range(self.steps)]
         self.minibatches += 1
         return losses
@@ -66,6 +75,7 @@ class Learner(nn.Module):
             trace = network.training_pass(batch.inputs, self.randomness, sampled=not warm)
             step = Step(network, batch, trace, self.randomness)
             loss, gradient = self.loss.value_and_gradient(step)
+            gradient = self.rehearsal.mix(gradient, step)
             if costs is not None:
                 costs.update(likelihood_term=loss * batch.size, **prior.cost_terms(step))
             rate = update.rate(step)
@@ -84,12 +94,13 @@ class Learner(nn.Module):
         self.network.move(change)
 
     def absorb(self, data: Iterable[Batch]) -> None:
-        """θ* ← θ. Each part may go through `data` once or more."""
-        for part in (self.prior, self.update, self.loss):
+        """θ* ← θ, unless the method has no recursion. Each part may go through `data` once or more."""
+        for part in [self.rehearsal] if self.recursion == "none" else self._parts:
             part.absorb(self.network, data, self.randomness)
 
     def end_task(self) -> None:
-        self.update.finish_task(self.network)
+        for part in self._parts:
+            part.finish_task(self.network)
         self.tasks += 1
 
     def treatment(self) -> list[str]:

@@ -7,12 +7,12 @@ step changes state in place, and reads no value back from the device, so that it
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from priorloop.batch import Batch
+from priorloop.batch import Batch, Preview
 from priorloop.models import Block, Trace
 from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
@@ -31,6 +31,12 @@ class Step(Generic[N]):
     randomness: Randomness
     passes: list[tuple[Trace, Tensor]] = field(default_factory=list)
     """The passes that the loss has asked for, each with the logits that it was given."""
+    stand_ins: Tensor | None = None
+    """(members, 1): the share of the gradient that comes from rehearsal, if any does."""
+
+    def with_stand_ins(self, examples: Tensor | int) -> Any:
+        """How many examples the gradient is the mean of, where so many of them are real."""
+        return examples if self.stand_ins is None else examples / (1 - self.stand_ins)
 
     def logits(self, inputs: Tensor) -> Tensor:
         """For a loss: the logits of other inputs, which its gradient will flow through as well."""
@@ -48,8 +54,17 @@ class Part(nn.Module, Generic[N]):
     def prepare(self, network: N, task_size: int) -> None:
         """Derive what a task's steps need from the state. It is called again on resuming."""
 
+    def preview(self, task: Preview) -> None:
+        """Comes before `prepare`, where priorloop runs the loop."""
+
+    def notice(self, network: N, batch: Batch, randomness: Randomness) -> None:
+        """Comes before a minibatch's steps, where priorloop runs the loop. Unlike them, it may read from the device."""
+
     def absorb(self, network: N, data: Iterable[Batch], randomness: Randomness) -> None:
         """θ* ← θ: take the posterior that was just fitted to `data` as the prior."""
+
+    def finish_task(self, network: N) -> None:
+        """Forget what belongs to the task that has ended, such as momentum."""
 
 
 class Prior(Part[N]):
@@ -98,9 +113,6 @@ class Update(Part[N]):
 
     def change(self, gradient: Tensor, rate: Tensor, step: Step[N]) -> Tensor:
         return gradient * -rate
-
-    def finish_task(self, network: N) -> None:
-        """Forget what belongs to the task that has ended, such as momentum."""
 
 
 class Loss(Part[N]):

@@ -12,7 +12,7 @@ from priorloop.methods.learner import Learner
 from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
 
-PARTS = ("prior", "update", "loss")
+PARTS = ("prior", "update", "loss", "rehearsal")
 Recipe = dict[str, Any]
 
 
@@ -42,5 +42,7 @@ def build_learner(recipes: Sequence[Recipe], network: Posterior, randomness: Ran
             arguments[key] = torch.tensor([[float(each[name][key])] for each in recipes], device=device)
         return factory(recipe[name])(network, **arguments)
 
-    prior, update, loss = map(build, PARTS)
-    return Learner(network, prior, update, randomness, loss, recipe["recursion"], **recipe["learner"]).to(device)
+    prior, update, loss, rehearsal = map(build, PARTS)
+    return Learner(network, prior, update, randomness, loss, rehearsal, recipe["recursion"], **recipe["learner"]).to(
+        device
+    )

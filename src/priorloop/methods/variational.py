@@ -35,11 +35,12 @@ class GaussianPrior(Prior[GaussianPosterior]):
         self.mean.copy_(network.mean)
         self.variance.copy_(network.variance)
 
-    def weight(self, batch: Batch) -> Tensor:
-        return self.kl_weight / (batch.size if self.per_minibatch else batch.task_size)
+    def weight(self, step: Step[GaussianPosterior]) -> Tensor:
+        examples = step.batch.size if self.per_minibatch else step.batch.task_size
+        return self.kl_weight / step.with_stand_ins(examples)
 
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianPosterior]) -> Tensor:
-        network, weight = step.network, self.weight(step.batch)
+        network, weight = step.network, self.weight(step)
         stiffness = torch.empty_like(gradient)
         at_mean, at_rho = gradient.unbind(1)
         inward = torch.div(weight, self.variance, out=stiffness[:, 0])
@@ -51,7 +52,7 @@ class GaussianPrior(Prior[GaussianPosterior]):
 
     def cost_terms(self, step: Step[GaussianPosterior]) -> dict[str, Tensor]:
         """E[log q(w|θ)] and E[−log P(w)], whose sum is the KL."""
-        share = (self.weight(step.batch) * step.batch.size)[:, 0].double()
+        share = (self.weight(step) * step.batch.size)[:, 0].double()
         log_posterior = -0.5 * (step.network.variance.log() + LOG_2PI + 1)
         return {
             "posterior_term": share * log_posterior.sum(1, dtype=torch.float64),
@@ -72,7 +73,7 @@ class MixturePrior(GaussianPrior):
     WIDE_SHARE, WIDE_VARIANCE = 0.2, 100.0
 
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[GaussianPosterior]) -> Tensor:
-        network, weight = step.network, self.weight(step.batch)
+        network, weight = step.network, self.weight(step)
         noise = step.randomness.noise(1, self.mean.shape[1])[:, 0]
         offset = torch.addcmul(network.mean - self.mean, network.sigma, noise)
         narrow = self._log_odds_of_narrow(offset).sigmoid_()

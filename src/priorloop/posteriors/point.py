@@ -25,6 +25,8 @@ class Posterior(nn.Module):
         self.theta = nn.Parameter(mean[:, None].clone(), requires_grad=False)
         self.separate_heads = False
         """Whether each task's classes compete only among themselves."""
+        self.rehearsed = False
+        """Whether stand-ins can be trusted to hold the old classes against a new one, in this task."""
         self.sum_over_processes: Callable[[Tensor], Tensor] = _alone
         """Completes a sum over this process's examples, where several processes share a task."""
 

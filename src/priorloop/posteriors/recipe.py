@@ -33,6 +33,8 @@ class Examples(Protocol):
     def classes(self) -> list[str]: ...
     @property
     def module_shape(self) -> tuple[int, ...]: ...
+    @property
+    def widest_factor(self) -> float: ...
     def for_module(self, inputs: Tensor) -> Tensor: ...
     def placeholder(self) -> Tensor: ...
 
@@ -78,7 +80,9 @@ def draw_up(
 def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
     mlp, classes = {key: network[key] for key in MLP_KEYS if key in network}, len(data.classes)
     if POSTERIORS[network["kind"]] is not LinearPosterior:
-        return Blueprint.of(network, MLP(data.shape, classes, **mlp))
+        model = MLP(data.shape, classes, **mlp)
+        model.widest_factor = data.widest_factor
+        return Blueprint.of(network, model)
     if len(mlp["hidden"]) != 1:
         raise PriorloopError(f"hidden={mlp['hidden']}: random features have exactly one hidden layer.")
     return Blueprint.of(network | {"shape": data.shape}, MLP(mlp["hidden"], classes, hidden=[], init_scale=0))

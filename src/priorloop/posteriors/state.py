@@ -1,5 +1,6 @@
 """One member's state as named tensors. Whatever has a value for each weight is stored block by block."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -9,6 +10,10 @@ from priorloop.models import Block, Model
 
 State = Mapping[str, Tensor]
 STATISTICS = "model."
+_OPTIONAL = ("rehearsal.", "prior.evidence.")
+"""State that a later task may switch on or off."""
+_INPUTS_LAST = re.compile(r".*:layer1|.*\.projection")
+_INPUTS_SQUARED = re.compile(r".*\.\[layer1\](\.inputs)?")
 
 
 class MisfitError(Exception):
@@ -23,14 +28,18 @@ def export(owner: nn.Module, model: Model, member: int) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
 
-def restore(owner: nn.Module, model: Model, states: Sequence[State], exact: bool = True) -> None:
+def restore(
+    owner: nn.Module, model: Model, states: Sequence[State], exact: bool = True, widths: tuple[int, int] | None = None
+) -> None:
     """Load a state into each member. Unless `exact`, blocks may have come or gone.
 
     A stored tensor fills the leading corner of its place. The rest, such as a new class's weights, keeps its
-    initial values. A buffer that starts empty takes the stored size.
+    initial values. A buffer that starts empty takes the stored size. `widths` are the MLP's inputs, then and now.
     """
     current, unplaced = owner.state_dict(), set(states[0])
     places = [{STATISTICS + name: tensor for name, tensor in model.statistics().items()} for _ in states]
+    if widths and widths[0] < widths[1]:
+        states = [_widened(state, export(owner, model, member), *widths) for member, state in enumerate(states)]
     for name, tensor in current.items():
         if not tensor.numel():
             current[name] = tensor = _grow(owner, name, tensor, states, model)
@@ -39,7 +48,7 @@ def restore(owner: nn.Module, model: Model, states: Sequence[State], exact: bool
     for state, own in zip(states, places, strict=True):
         for name, place in own.items():
             if (stored := state.get(name)) is None:
-                if exact:
+                if exact and not name.startswith(_OPTIONAL):
                     raise MisfitError(name)
             elif (
                 stored.ndim != place.ndim
@@ -49,9 +58,32 @@ def restore(owner: nn.Module, model: Model, states: Sequence[State], exact: bool
                 raise MisfitError(name)
             else:
                 place[tuple(map(slice, stored.shape))] = stored
-    if exact and (unplaced := unplaced - places[0].keys()):
+    if exact and (unplaced := {name for name in unplaced - places[0].keys() if not name.startswith(_OPTIONAL)}):
         raise MisfitError(min(unplaced))
     owner.load_state_dict(current)  # so that what derives from the state follows it
+
+
+def with_new_inputs(tensor: Tensor, axis: int, count: int) -> Tensor:
+    """Zeros for `count` more inputs, which go before the bias."""
+    moved = tensor.movedim(axis, -1)
+    return torch.cat([nn.functional.pad(moved[..., :-1], (0, count)), moved[..., -1:]], -1).movedim(-1, axis)
+
+
+def _widened(stored: State, fresh: State, old: int, new: int) -> State:
+    """A new input was 0 in every example so far. Its sums are 0, and its weights keep their `fresh` values."""
+    state = dict(stored)
+    for name in (name for name in stored.keys() & fresh.keys() if not name.startswith(_OPTIONAL)):
+        tensor, place = stored[name], fresh[name]
+        axes = [axis for axis, size in enumerate(tensor.shape) if size == old + 1]
+        if _INPUTS_LAST.fullmatch(name) and tensor.shape[-1] < place.shape[-1]:
+            state[name] = with_new_inputs(tensor, -1, new - old)
+            state[name][..., old:new] = place[tuple(map(slice, tensor.shape[:-1]))][..., old:new]
+        elif _INPUTS_SQUARED.fullmatch(name) or (not place.numel() and len(axes) == 1):
+            for axis in axes:
+                state[name] = with_new_inputs(state[name], axis, new - old)
+            if place.shape[0] == 1 < len(tensor):  # the factor has grown too wide to keep whole
+                state[name] = state[name].diagonal()[None]
+    return state
 
 
 def key_of(block: Block) -> str:

@@ -9,11 +9,12 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from priorloop.data.schema import Schema
-from priorloop.reporting.plotting import house_style, png
+from priorloop.reporting.plotting import house_style, legible, png
 from priorloop.storage.checkpoint import Record
 
 PAPER_COLOURS = ("red", "blue", "black")
 MOST_NAMED_TASKS = 10
+MOST_NAMED_CLASSES = 30
 COST_TERMS = {
     "cost": "cost f",
     "posterior_term": "log q(w|θ)",
@@ -24,7 +25,7 @@ COST_TERMS = {
 
 def draw_figures(record: Record, schema: Schema) -> dict[str, bytes]:
     """Each figure as a PNG, by name."""
-    units = [name[:10] for name in schema.classes] if record.units_are_classes else None
+    units = schema.classes if record.units_are_classes else None
     with house_style():
         figures = {"accuracy": _accuracy(record), "cost": _cost(record), "matrix": _matrix(record)}
         rows = {f"step {step:,}": weights.numpy() for step, weights in record.weights.items()}
@@ -36,6 +37,27 @@ def draw_figures(record: Record, schema: Schema) -> dict[str, bytes]:
                 "Posterior σ of the first layer", {"": record.sigma.numpy()}, schema, units, signed=False
             )
         return {name: png(figure) for name, figure in figures.items()}
+
+
+def draw_confusion(counts: NDArray[np.int64], classes: Sequence[str]) -> bytes:
+    """Rows are the true classes, and colours are shares of a row. Many classes get numbers, in the order given."""
+    with house_style():
+        size = min(10, 3.5 + 0.35 * len(classes))
+        axes = (figure := Figure((size + 1, size), layout="constrained")).subplots()
+        shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
+        edges = (0.5, counts.shape[1] + 0.5, len(counts) + 0.5, 0.5)
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, extent=edges, interpolation="nearest")
+        axes.set(xlabel="Predicted", ylabel="True class", title="Examples, by true and predicted class")
+        if len(classes) <= MOST_NAMED_CLASSES:
+            names, families = legible(classes, longest=20)
+            axes.set_yticks(np.arange(len(names)) + 1, names, family=families)
+            across = names[: counts.shape[1]]
+            axes.set_xticks(np.arange(len(across)) + 1, across, family=families, rotation=45, ha="right")
+            for row, column in np.argwhere(counts):
+                style = {"color": "white" if shares[row, column] > 55 else "black", "size": min(10, 170 / len(names))}
+                axes.text(column + 1, row + 1, f"{counts[row, column]:,}", style, ha="center", va="center")
+        figure.colorbar(image, label="Share of the true class (%)", shrink=0.7)
+        return png(figure)
 
 
 def _curve(record: Record, column: str) -> tuple[list[float], list[float]]:
@@ -116,7 +138,10 @@ def _mosaic(
         cmap="RdBu_r" if signed else "magma",
         clim=(-1, 1) if signed else None,
     )
-    axes.set_xticks(range(count), units[:count] if units else [f"unit {unit + 1}" for unit in range(count)])
+    names, families = legible(units[:count] if units else [f"unit {unit + 1}" for unit in range(count)], longest=10)
+    axes.set_xticks(range(count), names, family=families)
+    if units and names[0] == "#1":
+        title += ". #1 is the first of results.json's classes"
     axes.set_yticks(range(height), list(rows))
     axes.tick_params(length=0)
     figure.colorbar(image, figure.add_axes((0.91, box[0], 0.012, box[1])), ticks=MaxNLocator(3))
@@ -129,6 +154,6 @@ def _tiles(weights: NDArray[np.float32], schema: Schema) -> NDArray[np.float32]:
     if schema.is_image and width == schema.width:
         tiles = weights.reshape(count, *schema.shape[:2], -1).mean(3)
     else:
-        side = int(np.ceil(np.sqrt(width)))
+        side = max(1, int(np.ceil(np.sqrt(width))))
         tiles = np.pad(weights, ((0, 0), (0, side**2 - width)), constant_values=np.nan).reshape(count, side, side)
     return np.pad(tiles, ((0, 0), (1, 1), (1, 1)), constant_values=np.nan)

@@ -27,6 +27,11 @@ def accuracy(model: Callable[[Tensor], Tensor], data: Iterable[Batch]) -> Tensor
     return scores[:, 0] / scores[:, -1]  # true positives, over support
 
 
+def calibration_error(confidence: Tensor, right: Tensor) -> Tensor:
+    within = confidence.double().nan_to_num().clamp(0, 1 - 1e-9)
+    return binary_calibration_error(within, right.double(), CALIBRATION_BINS, validate_args=False)
+
+
 def nll_and_ece(model: Callable[[Tensor], Tensor], data: Iterable[Batch]) -> Tensor:
     """(2, members), from the samples' mean probabilities. The NLL leaves out classes that the model lacks."""
     columns = []
@@ -38,6 +43,5 @@ def nll_and_ece(model: Callable[[Tensor], Tensor], data: Iterable[Batch]) -> Ten
         fit = (log_probabilities * targets).sum(1)
         columns.append(torch.stack([fit, targets.sum(1), confidence[:, 0].exp(), targets.gather(1, choice)[:, 0]]))
     fit, known, confidence, right = torch.cat(columns, 2).double()
-    members = zip(confidence.nan_to_num().clamp(0, 1 - 1e-9), right, strict=True)
-    ece = [binary_calibration_error(*member, CALIBRATION_BINS, validate_args=False) for member in members]
+    ece = list(map(calibration_error, confidence, right))
     return torch.stack([-fit.sum(1) / known.sum(1), torch.stack(ece)])

@@ -2,12 +2,16 @@
 
 import contextlib
 import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import matplotlib as mpl
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
+from priorloop.errors import some_of
+
+SIGNATURE = "priorloop, with Matplotlib"
 _STYLE = {
     "text.parse_math": False,  # users' labels stay text
     "text.usetex": False,
@@ -20,12 +24,23 @@ _STYLE = {
 
 @contextlib.contextmanager
 def house_style() -> Iterator[None]:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         yield
+
+
+def legible(labels: Sequence[str], longest: int) -> tuple[list[str], list[str]]:
+    """Labels for a figure, and font families that have their letters. Without such a font, they are numbered."""
+    texts = [some_of([label], longest=longest) for label in labels]
+    families, needed = list[str](), set(map(ord, "".join(texts)))
+    usual = font_manager.FontEntry(str(font_manager.findfont("DejaVu Sans")), name="DejaVu Sans")
+    for font in [usual, *font_manager.fontManager.ttflist]:
+        if needed and not font.name.startswith("Last Resort") and Path(font.fname).exists():
+            found = needed & font_manager.get_font(font.fname).get_charmap().keys()
+            families, needed = families + [font.name] * bool(found), needed - found
+    return ([f"#{number + 1}" for number in range(len(texts))], [usual.name]) if needed else (texts, families)
 
 
 def png(figure: Figure, dpi: int = 100) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
+    figure.savefig(buffer, format="png", metadata={"Software": SIGNATURE}, dpi=dpi, pil_kwargs={"compress_level": 3})
     return buffer.getvalue()

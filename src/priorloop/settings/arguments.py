@@ -7,6 +7,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 GROUPS = ("method", "scenario", "data", "model", "logger", "experiment")
 PATH_KEYS = ("init", "data.root", "data.train", "data.test", "data.label", "data.ignore")
+MAPPING_KEYS = ("data.rename", "class_weight")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 
 
@@ -29,6 +30,8 @@ def prepare(argument: str, sweeping: bool = False) -> str:
         return key + "=" + re.sub(r"(?i)\b(null|true|false|\d+)\b", r"'\1'", value)  # a choice is always a name
     if key.startswith("hydra") or "/" in key or "@" in key:
         return argument
+    if key in MAPPING_KEYS and value.startswith("{"):  # Hydra's own mappings cannot have any label as a key
+        value = quote(value)
     if key in PATH_KEYS:
         value = _quote_each(value, sweeping)
     return f"++{key}={value}"

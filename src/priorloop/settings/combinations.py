@@ -22,6 +22,10 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
     for key, most in recipe.get("at_most", {}).items():
         if values[key] > most:
             raise PriorloopError(f"{key}={values[key]:g}: {method} needs a value from 0 to {most}.")
+    if values.get("decay") == "auto" and not recipe.get("chooses_decay"):
+        raise PriorloopError(f"decay=auto: {method} needs a number.")
+    if values.get("rehearsal") and values["cuda_graph"] and recipe["recursion"] == "minibatch":
+        raise PriorloopError("cuda_graph=true needs rehearsal=false here, since draws come and go with the minibatch.")
     train, test = values["data"].get("train"), values["data"].get("test", [])
     if train == []:
         raise PriorloopError("data=files needs data.train=FILE, or data.train=[A,B] for a task per file.")

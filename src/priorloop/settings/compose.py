@@ -25,11 +25,12 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 # conjugate has no use for evaluations, so that key is in use only where the recipe mentions it.
 ALWAYS_USED = {*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)} - {"evaluations"}
-INHERITED_PARTS = ("network", "prior", "update", "loss", "learner", "recursion", "stream")
+INHERITED_PARTS = ("network", "prior", "update", "loss", "rehearsal", "learner", "recursion", "stream")
 MLP_KEYS = ("hidden", "activation", "dropout", "init_scale", "init_sd")
 BUILT_IN_MODULES = ("cnn", "alexnet")
 OPEN_KEYS = ("hydra.", "trainer.callbacks.", "trainer.logger.")
 """Whatever is typed under these is for another library to check."""
+REHEARSAL_KEYS = {"components", "rank"}
 SIZE_RULES = {"epochs": "min_steps", "batch_size": "min_batches"}
 
 
@@ -113,6 +114,9 @@ def _settle(
     for key, rule in SIZE_RULES.items():
         if key in typed and rule not in typed:
             config[rule] = 0
+    if not config.rehearsal:
+        used -= REHEARSAL_KEYS
+        raw["rehearsal"] |= dict.fromkeys(REHEARSAL_KEYS, 0)
     values = validate(_values(config, used))
     if own:
         replaced = (
@@ -184,6 +188,8 @@ def _why_unused(key: str, settings: Settings, used: set[str]) -> str:
             owner = f"data={config['data']['name']}"
         elif key.startswith(("model.", "absorbed_examples")) or (key in MLP_KEYS and "model" in config):
             owner = f"model={config.get('model', {'name': 'mlp'})['name']}"
+        elif key in REHEARSAL_KEYS and "rehearsal" in config:
+            owner = "rehearsal=false"
         elif key in ("tasks", "angle", "at_once"):
             owner = f"scenario={config['scenario']}"
         return f"{owner} does not use {key}, so it would change nothing. Remove it, or choose another."

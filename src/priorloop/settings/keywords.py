@@ -35,6 +35,7 @@ def resolve_for_own_loop(keywords: dict[str, Any], config_dir: Folder) -> Settin
         "it trains through samples of the weights": recipe["network"]["kind"] == "gaussian",
         "it takes its own step on each minibatch": recipe["recursion"] == "minibatch",
         "it changes the loss": recipe["loss"]["_target_"] != "priorloop.methods.Likelihood",
+        "decay=auto needs to know the task's steps": settings.config.get("decay") == "auto",
         "it needs the old data": recipe["schedule"].get("cumulative"),
     }
     for reason in filter(obstacles.get, obstacles):
@@ -58,7 +59,11 @@ def _resolve(overrides: tuple[str, ...], inherited: str) -> Settings:
 
 def _spell(key: str, value: Any) -> str:
     try:
-        return value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())
+        return (
+            value
+            if isinstance(value, str)
+            else json.dumps(value, ensure_ascii=False, default=lambda array: array.tolist())
+        )
     except (AttributeError, TypeError):
         wanted = "a name, or an instance of nn.Module" if key == "model" else "a number, a name or a list"
         raise PriorloopError(f"{key}: the value should be {wanted}, and not a {type(value).__name__}.") from None

@@ -1,11 +1,11 @@
 """One job's settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
-SWITCHES = ("flip", "crop", "at_once", "smoothing")
+SWITCHES = ("flip", "crop", "at_once", "smoothing", "rehearsal", "class_weight")
 """Keys that say nothing when they are off, so that a run is the same with or without them."""
 
 
@@ -27,6 +27,12 @@ class Settings:
     recipe: dict[str, Any]
     """The parts to build, with their arguments filled in."""
     prior_keys: frozenset[str] = frozenset()
+
+    def without_rehearsal(self) -> "Settings":
+        config = self.config | {"rehearsal": False} if "rehearsal" in self.config else self.config
+        return replace(
+            self, config=config, recipe=self.recipe | {"rehearsal": self.recipe["rehearsal"] | {"wanted": False}}
+        )
 
     @property
     def seed(self) -> int:

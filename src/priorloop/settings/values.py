@@ -1,8 +1,10 @@
 """The type and range of every key."""
 
+import codecs
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from priorloop.errors import PriorloopError
@@ -18,6 +20,24 @@ def _number_as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _as_mapping(value: object) -> object:
+    """{a: b, c: d} or {a:b,c:d}, in which all is text."""
+    if not (isinstance(value, str) and value.startswith("{")):
+        return value
+    try:
+        pairs = yaml.load(value, yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise ValueError("write it as \"{'a label': value, ...}\"") from None
+    return dict((key, each) if each else key.rpartition(":")[::2] for key, each in pairs.items())
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("there is no such encoding. Try utf-8, utf-16, cp1252 or cp949") from None
+
+
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Whole = Annotated[int, Field(ge=0, le=10**9)]
 Positive = Annotated[float, Field(gt=0, le=1e30)]
@@ -28,22 +48,41 @@ Text = Annotated[str, BeforeValidator(_number_as_text), Field(min_length=1)]
 File = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser()))]
 
 
+Weights = Annotated[
+    Annotated[
+        dict[Text, Annotated[Positive, Field(strict=False)]] | Literal["balanced"] | None,
+        Field(union_mode="left_to_right"),
+    ],
+    BeforeValidator(_as_mapping),
+]
+
+
 class _Strict(BaseModel):
     # A method from outside the package brings keys of its own, which pass unchecked.
     model_config = ConfigDict(strict=True, allow_inf_nan=False, extra="allow", defer_build=True)
 
 
-class _Data(_Strict):
+class _Options(_Strict):
+    """How to read users' data, in any command."""
+
+    label: Text | None = None
+    ignore: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    decimal: Literal["point", "comma"] | None = None
+    day_first: bool | None = None
+    rename: Annotated[dict[Text, Text], BeforeValidator(lambda value: _as_mapping(value or {}))] = {}
+    exact_labels: bool = False
+    allow: Annotated[list[Literal["moved", "repeats", "new_labels"]], BeforeValidator(_as_list)] = []
+
+
+class _Data(_Options):
     root: File | None = None
     validation: PartShare = 0
     first: Count | None = None
     standardize: bool = False
     train: Annotated[list[File], BeforeValidator(_as_list)] = []
     test: Annotated[list[File], BeforeValidator(_as_list)] = []
-    label: Text | None = None
-    ignore: Annotated[list[Text], BeforeValidator(_as_list)] = []
-    exact_labels: bool = False
-    holdout: Annotated[PartShare, Field(gt=0)] = 0.2
+    holdout: PartShare = 0.2
 
 
 class _BuiltInModel(_Strict):
@@ -82,6 +121,10 @@ class _Values(_Strict):
     min_steps: Whole = 0
     min_batches: Whole = 0
     replay: Whole = 0
+    rehearsal: bool = False
+    components: Annotated[Count, Field(le=1000)] = 1
+    rank: Annotated[Count, Field(le=1000)] = 1
+    class_weight: Weights = None
     at_once: bool = False
     flip: bool = False
     crop: Annotated[Whole, Field(le=1000)] = 0
@@ -107,7 +150,7 @@ class _Values(_Strict):
     xi: Positive = 1
     damping: Positive = 1
     output_damping: NonNegative = 1
-    decay: NonNegative = 0
+    decay: NonNegative | Literal["auto"] = 0
     memory: Positive = 1
     smoothing: Share = 0
     temperature: Positive = 1
@@ -124,6 +167,7 @@ class _Values(_Strict):
     warm_start: Whole = 0
 
 
+OPTION_KEYS = tuple(_Options.model_fields)
 TRAINER_KEYS = frozenset(_Trainer.model_fields)
 KNOWN_KEYS = frozenset(
     [field.alias or name for name, field in _Values.model_fields.items()]
@@ -141,4 +185,6 @@ def validate(values: dict[str, Any]) -> dict[str, Any]:
         problem = error.errors()[0]
         path = problem["loc"]
         key = ".".join(map(str, path[: 2 if path[0] in ("data", "model", "trainer") else 1]))
-        raise PriorloopError(f"{key}={problem['input']}: {problem['msg'].replace('Input', 'the value')}.") from None
+        raise PriorloopError(
+            f"{key}={problem['input']}: {problem['msg'].replace('Input', 'the value').removeprefix('Value error, ')}."
+        ) from None

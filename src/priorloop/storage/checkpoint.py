@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from priorloop.posteriors import Posterior
 from priorloop.posteriors.recipe import POSTERIORS, draw_up
 from priorloop.posteriors.state import STATISTICS, MisfitError, restore
 from priorloop.randomness import Randomness
+from priorloop.storage.archive import check_archive, damaged
 from priorloop.storage.atomic import write
 from priorloop.storage.migration import MIGRATIONS
 from priorloop.storage.results import check_version
@@ -42,6 +42,8 @@ class Record:
     sigma: Tensor | None = None
     scores: dict[str, Any] = field(default_factory=dict)
     train_seconds: float = 0.0
+    before_learning: dict[int, float] = field(default_factory=dict)
+    """By task, the accuracy on all of a file's rows just before it was learnt."""
 
 
 @dataclass
@@ -66,6 +68,16 @@ class Checkpoint:
     source: str = "the checkpoint"
     """Its file, for messages. It is not stored."""
 
+    @property
+    def has_class_gaussians(self) -> bool:
+        count = self.state_dict.get("rehearsal.gaussians.count", torch.empty(0))
+        return bool(count.numel()) and bool(count[self.seen_classes].any(1).all())
+
+    @property
+    def scored(self) -> bool:
+        """Whether its scores are in. If it is not `finished`, it is learning again, with the held-out rows."""
+        return bool(self.record.scores)
+
     def build_network(self, module: nn.Module | None = None) -> Posterior:
         """The stored posterior. `module` is the user's own, which a checkpoint cannot name."""
         if (module is None) == (self.model["name"] == "own"):
@@ -85,7 +97,7 @@ class Checkpoint:
             network = blueprint.build(Randomness([0]))
             restore(network, network.model, [own])
         except (MisfitError, KeyError, TypeError, ValueError, RuntimeError):
-            raise _damaged(self.source) from None
+            raise damaged(self.source) from None
         return network
 
     def check_model(self, model: Model, may_grow: bool) -> None:
@@ -100,7 +112,7 @@ class Checkpoint:
             old, new = stored.get(name), shapes.get(name)
             if not (old and new and old[1] == new[1] and (old[0] <= new[0] if may_grow else old[0] == new[0])):
                 if self.model["name"] != "own":
-                    raise _damaged(self.source)
+                    raise damaged(self.source)
                 there, here = (" × ".join(map(str, shape)) if shape else "absent or frozen" for shape in (old, new))
                 raise self._other_architecture(name, there, here)
         if not isinstance(model, ModuleModel):
@@ -115,42 +127,38 @@ class Checkpoint:
         return PriorloopError(f"{self.source} is of another architecture: {name} is {there} there, and {here} here.")
 
     def save(self, path: Path) -> None:
+        """Only its owner may read a new checkpoint, since one can reveal rows."""
         content = vars(self) | {
             "format_version": FORMAT_VERSION,
-            "schema": vars(self.schema),
+            "schema": self.schema.to_stored(),
             "record": vars(self.record),
         }
         del content["source"]
         buffer = io.BytesIO()  # torch hides a full disk behind its own errors
         torch.save(content, buffer)
-        write(path, buffer.getbuffer())
+        write(path, buffer.getbuffer(), private=True)
 
 
 def load(path: Path) -> Checkpoint:
     """Read a checkpoint. Its checksums are verified, and torch's loader admits nothing but data."""
-    if not path.is_file():
-        raise PriorloopError(f"{path}: there is no such checkpoint. Give a run's model.ckpt.")
+    check_archive(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            # torch stores entries as they are, so they cannot add up to more than the file.
-            if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size or archive.testzip():
-                raise ValueError
         content = torch.load(path, map_location="cpu", weights_only=True)
         check_version(path, version := content.pop("format_version"), FORMAT_VERSION)
         _check_contents(content, path.stat().st_size)
         for migrate in MIGRATIONS[version - 1 :]:
             content = migrate(content)
-        parts = {"schema": Schema(**content["schema"]), "record": Record(**content["record"]), "source": str(path)}
+        parts = {
+            "schema": Schema.from_stored(content["schema"]),
+            "record": Record(**content["record"]),
+            "source": str(path),
+        }
         checkpoint = Checkpoint(**content | parts)
     except (PriorloopError, MemoryError, PermissionError):
         raise
     except Exception:  # a damaged archive can fail in nearly any way
-        raise _damaged(path) from None
+        raise damaged(path) from None
     return checkpoint
-
-
-def _damaged(source: object) -> PriorloopError:
-    return PriorloopError(f"{source} is damaged, or is not a priorloop checkpoint.")
 
 
 def _check_contents(content: dict[str, Any], file_size: int) -> None:
@@ -160,7 +168,8 @@ def _check_contents(content: dict[str, Any], file_size: int) -> None:
     if not re.fullmatch(r"[\w-]+", config["method"]) or "${" in repr(inherited):
         raise ValueError
     # Only what the file could really hold is built. Patch filters are the most compact weights.
-    network, width = content["network"], math.prod(content["schema"]["shape"])
+    network, described = content["network"], content["schema"].get("encoder", content["schema"])
+    width = described["width"] if "width" in described else math.prod(described["shape"])
     claimed = sum(tensor.numel() for tensor in content["state_dict"].values())
     first_layer = width * next(iter(network.get("hidden", ())), 0)
     if network["kind"] not in POSTERIORS or width > MAX_FEATURES or max(claimed, first_layer / 100) > file_size:

@@ -29,7 +29,31 @@ def _to_format_2(content: Content) -> Content:
                 state[f"{name}:layer{number}"] = piece.unflatten(-1, shape).clone()
         else:
             state[name] = tensor
-    return content | {"state_dict": state, "model": {"name": "mlp"}}
+    return content | {"state_dict": state, "model": {"name": "mlp"}, "schema": _schema_of_format_2(schema)}
+
+
+def _schema_of_format_2(schema: Content) -> Content:
+    """Format 1 scales each value and holds it within ±30, which for a table is one ramp a column."""
+    shape, names, shift, scale = (schema[key] for key in ("shape", "columns", "shift", "scale"))
+    encoder = {key: schema[key] for key in ("shape", "byte_valued", "shift", "scale")}
+    if len(shape) == 1:
+        # Its inputs are in the order of the columns' names.
+        order = sorted(range(shape[0]), key=lambda place: names[place].casefold() if names else place)
+        encoder = {
+            "columns": [
+                {"name": name, "kind": "numbers", "whole": False} for name in names or map(str, range(1, shape[0] + 1))
+            ],
+            "named": bool(names),
+            "width": shape[0],
+            "ramps": (
+                torch.stack([shift - 30 / scale, shift + 30 / scale, shift, scale])[:, order],
+                torch.stack([torch.tensor(order), torch.arange(shape[0])]),
+                {},
+            ),
+            "widest_factor": math.inf,
+        }
+    kept = {key: schema[key] for key in ("classes", "label")}
+    return kept | {"kind": "table" if len(shape) == 1 else "pixels", "encoder": encoder, "history": {}}
 
 
 MIGRATIONS = [_to_format_2]

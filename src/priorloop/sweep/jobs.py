@@ -44,7 +44,9 @@ def inspect(jobs: Sequence[Job]) -> list[Inspection]:
             build.build_learner([settings], blueprint, stream)
         stored = checkpoints.load_if_there(job.checkpoint)
         inspections.append(
-            replace(fresh[key], minibatches_done=stored.minibatches, trained=stored.finished) if stored else fresh[key]
+            replace(fresh[key], minibatches_done=stored.minibatches, scored=stored.scored, trained=stored.finished)
+            if stored
+            else fresh[key]
         )
     return inspections
 

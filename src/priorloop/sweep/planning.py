@@ -20,6 +20,7 @@ class Inspection:
     members_that_fit: int
     minibatches_done: int | None = None
     """None for a job with no checkpoint."""
+    scored: bool = False
     trained: bool = False
 
 
@@ -32,7 +33,9 @@ def plan(jobs: Sequence[tuple[Job, Inspection]], workers: int, stack_size: int |
     trainers = 1 if on_gpu else min(workers, *(inspection.members_that_fit for _, inspection in jobs))
     groups: dict[object, list[tuple[Job, Inspection]]] = {}
     for job, inspection in jobs:
-        groups.setdefault((inspection.stack_key, inspection.minibatches_done), []).append((job, inspection))
+        groups.setdefault((inspection.stack_key, inspection.minibatches_done, inspection.scored), []).append(
+            (job, inspection)
+        )
     stacks = []
     for group in groups.values():
         # Members with one seed share their minibatches and noise, so they are kept together.

@@ -1,5 +1,6 @@
 """Measuring every member as it learns."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -15,6 +16,8 @@ from priorloop.reporting import metrics
 from priorloop.storage.checkpoint import Record
 from priorloop.training.module import ContinualModule, StreamCallback
 from priorloop.training.stopwatch import Stopwatch
+
+log = logging.getLogger(__name__)
 
 MOST_EVALUATIONS = 15
 EVALUATION_SHARE = 0.25
@@ -35,7 +38,10 @@ class Recorder(StreamCallback):
         learner: Learner,
         evaluations: int | Literal["auto"],
         on_evaluation: Callable[[Record], None] | None = None,
+        by_file: bool = False,
     ) -> None:
+        """If tasks come `by_file`, each is also scored whole before it is learnt."""
+        self.by_file = by_file
         self.stream, self.records, self.stopwatch, self.on_evaluation = stream, records, stopwatch, on_evaluation
         self._evaluated = set()
         for stage in stream.stages:
@@ -61,6 +67,7 @@ class Recorder(StreamCallback):
         if not self.records[0].accuracy:
             with self.stopwatch.paused():
                 self._evaluate(pl_module.learner.network, step=0, task=0, for_matrix=True)
+                self._score_before(pl_module.learner.network, task=0)
 
     def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         learner, done = module.learner, position.number + 1
@@ -71,6 +78,8 @@ class Recorder(StreamCallback):
                     self._note(measured, position.task, {"cost": sum(terms.values(), torch.zeros(())), **terms})
                 if done in self._evaluated:
                     self._evaluate(learner.network, step, position.task, for_matrix=position.last)
+                if position.last and done < self.stream.length:
+                    self._score_before(learner.network, position.task + 1)
                 if done in self._pictured:
                     for record, picture in zip(
                         self.records, _first_units(learner.network, learner.network.mean), strict=True
@@ -107,6 +116,18 @@ class Recorder(StreamCallback):
                 record.boundaries += [step] if step else []
             if self.on_evaluation:
                 self.on_evaluation(record)
+
+    def _score_before(self, network: Posterior, task: int) -> None:
+        stream, dataset = self.stream, self.stream.scenario.dataset
+        if self.by_file and stream.earlier_tasks + task:
+            split = stream.tasks[task].split
+            rows = torch.cat(split if dataset.held_out else split[:2]).unique()
+            accuracies = metrics.accuracy(network.logits, stream.evaluation_pass(stream.tasks[task], rows, task - 1))
+            for record, accuracy in zip(self.records, accuracies.tolist(), strict=True):
+                record.before_learning[task] = accuracy
+            if self.on_evaluation:
+                name = dataset.schema.history.updates[task - len(stream.tasks)].source
+                log.info(f"Before learning {name}, the model gets {accuracy:.2%} of its {len(rows):,} examples right.")
 
     def _score(self, learner: Learner) -> None:
         network, stream, last = learner.network, self.stream, len(self.stream.tasks) - 1

@@ -86,7 +86,7 @@ class PriorRecursionCallback(Callback):
                 self.recursion.end_task()
         elif pl_module.learner.recursion == "minibatch":
             pl_module.learner.absorb([batch.latest])
-        elif pl_module.learner.recursion == "task" and (position := batch.positions[-1]).last:
+        elif (position := batch.positions[-1]).last:
             pl_module.learner.absorb(batch.stream.training_pass(position.task))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -19,7 +19,7 @@ class TaskSwitchCallback(StreamCallback):
         task = batch.positions[0].task
         if task != self._prepared:
             self._prepared = task
-            pl_module.learner.begin_task(self.stream.stages[task].examples)
+            pl_module.learner.begin_task(self.stream.stages[task].examples, self.stream.preview(task))
             if pl_module.graph:
                 pl_module.graph.forget()
 

@@ -10,15 +10,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from priorloop.data.readers.chunk import (
-    Chunk,
-    Request,
-    check_size,
-    check_values,
-    label_text,
-    open_binary,
-    rows_per_chunk,
-)
+from priorloop.data.readers.chunk import Chunk, Request, check_size, open_binary, rows_per_chunk, typed_labels
 from priorloop.errors import PriorloopError
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -55,7 +47,7 @@ def read_idx(path: Path, request: Request) -> Iterator[Chunk]:
             labels = np.concatenate(list(_blocks(partner, file, _idx_header(partner, file))))
     with open_binary(path) as file:
         header = _idx_header(path, file)
-        yield from array_chunks(path, _blocks(path, file, header), header.shape, labels)
+        yield from _chunks(path, _blocks(path, file, header), header.shape, labels)
 
 
 def read_npy(path: Path, request: Request) -> Iterator[Chunk]:
@@ -63,7 +55,7 @@ def read_npy(path: Path, request: Request) -> Iterator[Chunk]:
         raise PriorloopError(f"{path}: a .npy file has no labels. Use numpy.savez(file, x=..., y=...).")
     with path.open("rb") as file:
         header = _npy_header(path, file)
-        yield from array_chunks(path, _blocks(path, file, header), header.shape, None)
+        yield from _chunks(path, _blocks(path, file, header), header.shape, None)
 
 
 def read_npz(path: Path, request: Request) -> Iterator[Chunk]:
@@ -82,10 +74,10 @@ def read_npz(path: Path, request: Request) -> Iterator[Chunk]:
             return _blocks(path, file, header), header.shape
 
         labels = np.concatenate(list(read("y", vector=True)[0])) if request.labelled else None
-        yield from array_chunks(path, *read("x", vector=False), labels)
+        yield from _chunks(path, *read("x", vector=False), labels)
 
 
-def array_chunks(
+def _chunks(
     source: object, blocks: Iterable[NDArray[Any]], shape: tuple[int, ...], labels: NDArray[Any] | None
 ) -> Iterator[Chunk]:
     """Pair consecutive blocks of an array of `shape` with their labels."""
@@ -98,8 +90,8 @@ def array_chunks(
         if block.dtype.kind not in "biuf":
             raise PriorloopError(f"{source}: features must be numbers, not {block.dtype}.")
         stop = start + len(block)
-        names = None if labels is None else list(map(label_text, labels[start:stop].ravel().tolist()))
-        yield check_values(source, Chunk(block, names), range(start + 1, stop + 1))
+        own = {} if labels is None else typed_labels(labels[start:stop].ravel().tolist())
+        yield Chunk(source, block, rows=range(start + 1, stop + 1), **own)
         start = stop
 
 

@@ -3,20 +3,34 @@
 import gzip
 import math
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from priorloop.errors import PriorloopError
 
 MAX_FEATURES = 1_000_000
 MAX_VALUES = 2_000_000_000
-MAX_MAGNITUDE = 1e100
 CHUNK_VALUES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says about their data: the `data.` keys that all commands share."""
+
+    label: str | None = None
+    ignore: Sequence[str] = ()
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    day_first: bool | None = None
+    rename: dict[str, str] = field(default_factory=dict)
+    exact_labels: bool = False
+    allow: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -28,18 +42,52 @@ class Request:
     columns: Sequence[str] | None = None
     shape: tuple[int, ...] | None = None
     ignore: Sequence[str] = ()
+    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive examples of one file."""
+    """Consecutive examples of one source."""
 
-    features: NDArray[Any]
-    """(examples, ...), in the file's own units."""
+    source: object
+    features: NDArray[Any] | pa.Table
+    """(examples, ...) in the file's own units, or a table's feature columns as they were stored."""
     labels: Sequence[str] | None = None
-    columns: Sequence[str] | None = None
+    rows: Sequence[int] | NDArray[np.intp] = range(1, 2**62)
+    """Each example's number, as the user sees it."""
+    label_type: str = "str"
+    named: bool = False
+    """Whether a table's columns have names of their own."""
     files: Sequence[str] | None = None
     """Each example's file, for images."""
+    passed_over: Sequence[str] = ()
+    """The columns or files that were not asked for."""
+
+    def __post_init__(self) -> None:
+        if self.labels is not None and "" in self.labels:
+            raise PriorloopError(
+                f"{self.place(self.labels.index(''))}: the label is empty. Fill it in, or remove the row."
+            )
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def place(self, example: int, column: str | None = None) -> str:
+        return f"{self.source}, row {self.rows[example]}" + ("" if column is None else f", column {column!r}")
+
+
+def gather(chunks: Iterable[Chunk]) -> Chunk:
+    """A whole source."""
+    first, *rest = chunks = list(chunks)
+    if not rest:
+        return first
+    join = pa.concat_tables if isinstance(first.features, pa.Table) else np.concatenate
+    return replace(
+        first,
+        features=join([chunk.features for chunk in chunks]),
+        labels=first.labels and [label for chunk in chunks for label in chunk.labels or ()],
+        rows=np.concatenate([np.asarray(chunk.rows[: len(chunk)]) for chunk in chunks]),
+    )
 
 
 def open_binary(path: Path) -> IO[bytes]:
@@ -58,6 +106,23 @@ def label_text(value: object) -> str:
     return "" if value is None else tidy(value.decode() if isinstance(value, bytes) else str(value))
 
 
+def typed_labels(values: Sequence[Any]) -> dict[str, Any]:
+    """A chunk's `labels`, and the `label_type` that predictions go back to."""
+    distinct = dict.fromkeys(values)
+    kinds = {type(value.item() if isinstance(value, np.generic) else value).__name__ for value in distinct}
+    kind = "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else "str"
+    texts = {value: label_text(value) for value in distinct}
+    return {"labels": [texts[value] for value in values], "label_type": kind if kind in LABEL_TYPES else "str"}
+
+
+LABEL_TYPES: dict[str, Any] = {
+    "str": str,
+    "int": int,
+    "float": float,
+    "bool": {"True": True, "False": False}.__getitem__,
+}
+
+
 def rows_per_chunk(width: int) -> int:
     return max(1, CHUNK_VALUES // max(width, 20))
 
@@ -68,20 +133,3 @@ def check_size(source: object, shape: Sequence[int]) -> None:
             f"{source}: {' × '.join(map(str, shape))} values are past the limit of "
             f"{MAX_FEATURES:,} an example and {MAX_VALUES:,} a file. Split the file."
         )
-
-
-def check_values(source: object, chunk: Chunk, rows: Sequence[int]) -> Chunk:
-    """Refuse missing labels and numbers. `rows` numbers the examples as the user sees them."""
-    if chunk.labels is not None and "" in chunk.labels:
-        raise PriorloopError(f"{source}, row {rows[chunk.labels.index('')]}: the label is empty.")
-    if chunk.features.dtype.kind == "f":
-        values = chunk.features.reshape(len(chunk.features), -1)
-        usable = np.abs(values) < np.float64(MAX_MAGNITUDE)
-        if not usable.all():
-            row, column = np.argwhere(~usable)[0]
-            name = repr(chunk.columns[column]) if chunk.columns else column + 1
-            raise PriorloopError(
-                f"{source}, row {rows[row]}, column {name}: the value is missing or too large "
-                f"({values[row, column]}). Fill it in, or remove the row."
-            )
-    return chunk

@@ -1,22 +1,24 @@
 """Matching a table's header to the columns that are wanted."""
 
-import logging
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from priorloop.data.readers.chunk import Request, check_size, tidy
-from priorloop.errors import PriorloopError
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-log = logging.getLogger(__name__)
+from priorloop.data.readers.chunk import Chunk, Request, check_size, tidy, typed_labels
+from priorloop.errors import PriorloopError, some_of
 
 # What pandas calls a saved row index, which would leak the order of the rows into the features.
 _ROW_INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
 
 
 def column_key(name: str) -> str:
-    return tidy(name).casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,18 @@ class Selection:
     names: list[str]
     features: list[int]
     label: int | None
+    passed_over: list[str]
+
+    def chunk(
+        self, source: object, table: pa.Table, rows: Sequence[int] | NDArray[np.intp], named: bool = True
+    ) -> Chunk:
+        labels = {} if self.label is None else typed_labels(table[self.label].to_pylist())
+        features = table.select(self.features).rename_columns(self.names)
+        return Chunk(source, features, rows=rows, named=named, passed_over=self.passed_over, **labels)
 
 
-def select_columns(source: object, header: Sequence[str], request: Request) -> Selection:
-    """Match names exactly where possible, and otherwise whatever their letter case."""
+def select_columns(source: object, header: Sequence[str], request: Request, skip: Collection[str] = ()) -> Selection:
+    """Match names exactly where possible, and otherwise whatever their letter case. `skip` are no features."""
     names = [tidy(name) for name in header]
     keys = [column_key(name) for name in names]
     spellings = [(Counter(found), {name: i for i, name in enumerate(found)}) for found in (names, keys)]
@@ -37,37 +47,26 @@ def select_columns(source: object, header: Sequence[str], request: Request) -> S
     def find(name: str, remedy: str = "") -> int:
         for wanted, (counts, positions) in zip((tidy(name), column_key(name)), spellings, strict=True):
             if counts[wanted] > 1:
-                raise PriorloopError(f"{source}: more than one column is named {name!r}.")
+                raise PriorloopError(f"{source}: more than one column is named {name!r}. Rename one.")
             if counts[wanted]:
                 return positions[wanted]
-        shown = ", ".join(name[:30] for name in names[:8]) + (", ..." if len(names) > 8 else "")
-        raise PriorloopError(f"{source}: there is no column {name!r} among: {shown}.{remedy}")
+        raise PriorloopError(f"{source}: there is no column {name!r} among: {some_of(names, 8)}. {remedy}")
 
-    label = find(request.label, " Name the label's column with data.label=.") if request.labelled else None
+    label = find(request.label, "Name the label's column with data.label=.") if request.labelled else None
     if request.columns is not None:
-        features = [find(name) for name in request.columns]
+        features = [find(name, "Add it, or do without it by data.ignore=.") for name in request.columns]
     else:
         if "" in names[1:]:
             raise PriorloopError(f"{source}: column {names.index('', 1) + 1} has no name. Name it, or remove it.")
-        skipped = {find(name, " Correct data.ignore.") for name in request.ignore}
+        skipped = {label, *(find(name, "Correct data.ignore.") for name in request.ignore)}
         features = [
             find(name)
             for position, (name, key) in enumerate(zip(names, keys, strict=True))
-            if position not in skipped and key != column_key(request.label) and not _ROW_INDEX.fullmatch(key)
+            if position not in skipped and name not in skip and not _ROW_INDEX.fullmatch(key)
         ]
     if not features:
         raise PriorloopError(f"{source}: there are no feature columns.")
     check_size(source, (1, len(features)))
-    return Selection([names[position] for position in features], features, label)
-
-
-def without_remarks(source: object, selection: Selection, records: Sequence[Sequence[str]]) -> Selection:
-    """Leave out a column that only repeats one piece of text. Other text may matter, so it is refused later."""
-    kept = {}
-    for name, position in zip(selection.names, selection.features, strict=True):
-        texts = {record[position].strip().lower() for record in records} - {""}
-        if len(texts) == 1 and re.fullmatch(r"(?!true$|false$|nan$)\D+", texts.pop()):
-            log.info(f"{source}: the column {name!r} holds a remark and no numbers, so it is not a feature.")
-        else:
-            kept[name] = position
-    return Selection(list(kept), list(kept.values()), selection.label) if kept else selection
+    used = {label, *features}
+    passed_over = [name for position, name in enumerate(names) if name and position not in used]
+    return Selection([names[position] for position in features], features, label, passed_over)

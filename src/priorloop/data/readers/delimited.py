@@ -1,166 +1,161 @@
-"""CSV and TSV, as spreadsheets and people write them."""
+"""CSV and TSV, as spreadsheets and people write them. Cells stay text, for the table's encoder to understand."""
 
 import contextlib
 import csv
 import io
 import itertools
-import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 from numpy.typing import NDArray
 
-from priorloop.data.readers.chunk import Chunk, Request, check_values, open_binary, rows_per_chunk, tidy
-from priorloop.data.readers.columns import column_key, select_columns, without_remarks
+from priorloop.data.readers.chunk import Chunk, Request, open_binary
+from priorloop.data.readers.columns import column_key, select_columns
 from priorloop.errors import PriorloopError
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 30
-# 1,234 could have a thousands separator, so it alone does not prove a decimal comma.
-_DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
-_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+BLOCK_BYTES = 2**22
+_NUMBER = re.compile(r"[-+−]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum|합계|총계):?", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    separator: str
+    header: list[str]
+    lines_before_data: int
+    fields: int
+    """In a row of data, which may end in empty ones."""
+    named: bool
 
 
 def read_delimited(path: Path, request: Request) -> Iterator[Chunk]:
-    with io.TextIOWrapper(open_binary(path), encoding="utf-8-sig", newline="") as file:
-        separator, header, header_row = _find_header(path, file, request)
-        selection = select_columns(path, header, request)
-        records = _records(path, file, separator, header, header_row)
-        if request.labelled and request.columns is None:
-            opening = list(itertools.islice(records, rows_per_chunk(len(header))))
-            selection = without_remarks(path, selection, [record for _, record in opening])
-            records = itertools.chain(opening, records)
-        pick = operator.itemgetter(*selection.features)
-        decimal_comma, labels, label_counts = False, None, Counter[str]()
-        while block := list(itertools.islice(records, rows_per_chunk(len(header)))):
-            rows = [row for row, _ in block]
-            cells = [pick(record) for _, record in block]
-            if len(selection.features) == 1:
-                cells = [(cell,) for cell in cells]
-            features = None if decimal_comma else _parse_all(cells)
-            if features is None:
-                decimal_comma = decimal_comma or (separator != "," and _has_decimal_comma(cells))
-                features = _parse_each(path, cells, rows, selection.names, decimal_comma)
-            if selection.label is not None:
-                labels = [tidy(record[selection.label]) for _, record in block]
-                label_counts.update(labels)
-            yield check_values(path, Chunk(features, labels, selection.names), rows)
-        if labels and label_counts[labels[-1]] == 1:
-            _check_last_label(path, file.buffer, rows[-1], labels[-1], label_counts)
+    with io.TextIOWrapper(open_binary(path), encoding=request.encoding, newline="") as file:
+        layout = _find_layout(path, file, request)
+    selection = select_columns(path, layout.header, request)
+    label_counts, chunk = Counter[str](), None
+    for table, rows in _blocks(path, layout, request.encoding):
+        chunk = selection.chunk(path, table, rows, layout.named)
+        label_counts.update(chunk.labels or ())
+        yield chunk
+    if chunk:
+        _check_for_totals(chunk, [column[-1].as_py() for column in table.columns])
+    if chunk and chunk.labels and label_counts[chunk.labels[-1]] == 1:
+        _check_last_label(path, chunk.place(-1), chunk.labels[-1], label_counts)
 
 
-def _check_last_label(path: Path, file: IO[bytes], row: int, label: str, labels: Iterable[str]) -> None:
+def _blocks(path: Path, layout: Layout, encoding: str) -> Iterator[tuple[pa.Table, NDArray[np.intp]]]:
+    """The rows that are not blank, with their numbers in the file."""
+    misfits: list[Any] = []
+
+    def pass_over_if_blank(row: Any) -> str:
+        misfits.append(row)
+        return "error" if row.text.replace(layout.separator, "").strip() else "skip"
+
+    names, done = list(map(str, range(layout.fields))), 0
+    options = (
+        pyarrow.csv.ReadOptions(
+            use_threads=False,  # or the rows have no numbers
+            block_size=max(BLOCK_BYTES, 2000 * min(layout.fields, 50_000)),
+            skip_rows=layout.lines_before_data,
+            column_names=names,
+            encoding=encoding,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=pass_over_if_blank,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    try:
+        with open_binary(path) as file:
+            for batch in pyarrow.csv.open_csv(file, *options):
+                rows = layout.lines_before_data + 1 + done + np.arange(len(batch))
+                for skipped in misfits:
+                    rows[rows >= skipped.number] += 1
+                done += len(batch)
+                table = pa.table([pc.utf8_trim_whitespace(column) for column in batch.columns], names)
+                filled = np.array([pc.not_equal(column, "") for column in table.columns])
+                if (beyond := filled[len(layout.header) :].any(0)).any():
+                    raise _misfit(path, rows[beyond][0], layout.fields, layout)
+                if (kept := filled.any(0)).any():
+                    yield (table if kept.all() else table.filter(kept)), rows[kept]
+    except pa.ArrowInvalid as error:
+        if misfits and "columns" in str(error):
+            raise _misfit(path, misfits[-1].number, misfits[-1].actual_columns, layout) from None
+        raise UnicodeError if "UTF8" in str(error) else error from None
+
+
+def _misfit(path: Path, row: int, fields: int, layout: Layout) -> PriorloopError:
+    return PriorloopError(
+        f"{path}, row {row}: {fields} fields where the header names {len(layout.header)}. "
+        "The row is cut short, has a stray separator, or is not part of the table."
+    )
+
+
+def _check_for_totals(chunk: Chunk, cells: Sequence[str]) -> None:
+    words = [cell for cell in cells if cell and not _NUMBER.fullmatch(cell)]
+    if words == list(cells[:1]) and _TOTAL.fullmatch(words[0]):
+        raise PriorloopError(f"{chunk.place(-1)}: this is a row of totals, and no example. Remove it.")
+
+
+def _check_last_label(path: Path, place: str, label: str, labels: Iterable[str]) -> None:
     """A file that was cut off within its last label would otherwise gain a class."""
-    file.seek(-len(label.encode()), io.SEEK_END)
-    if file.read() == label.encode() and any(other != label and other.startswith(label) for other in labels):
-        raise PriorloopError(f"{path}, row {row}: the label {label!r} looks cut short. If it is whole, end the line.")
+    if any(other != label and other.startswith(label) for other in labels):
+        with open_binary(path) as file:
+            file.seek(-len(label.encode()), io.SEEK_END)
+            if file.read() == label.encode():
+                raise PriorloopError(f"{place}: the label {label!r} looks cut short. If it is whole, end the line.")
 
 
-def _find_header(path: Path, file: IO[str], request: Request) -> tuple[str, list[str], int]:
-    """Choose the line and separator that show most of the wanted names, then most fields.
-
-    That passes over titles and export details. The file is left just before the first row of data.
-    """
+def _find_layout(path: Path, file: IO[str], request: Request) -> Layout:
+    """Choose the line and separator that show most of the wanted names, then most fields. That passes over titles."""
+    lines = [line.removeprefix("\ufeff") for line in itertools.islice(file, HEADER_WITHIN_LINES)]
     wanted = {column_key(name) for name in (request.label, *(request.columns or ()))}
-    rows = {separator: _opening_rows(file, separator) for separator in SEPARATORS}
-    candidates = [(separator, record, line) for separator in rows for line, record in rows[separator]]
+    records = {separator: _records(lines, separator) for separator in SEPARATORS}
+    candidates = [(separator, _trimmed(cells), line) for separator in records for line, cells in records[separator]]
     if not candidates:
         raise PriorloopError(f"{path}: the file is empty.")
     separator, header, line = max(
         candidates, key=lambda each: (len(wanted.intersection(map(column_key, each[1]))), len(each[1]))
     )
-    if request.columns is None and not request.labelled:  # columns go by position, so a header is optional
-        data = (number for number, record in rows[separator] if number <= line and _is_data(path, record))
+    named = request.columns is not None or request.labelled
+    if not named:  # columns go by position, so a header is optional
+        data = (number for number, cells in records[separator] if number <= line and _is_data(path, _trimmed(cells)))
         if first := next(data, None):
             header, line = [str(position) for position in range(len(header))], first - 1
-    file.seek(0)
-    for _ in range(line):
-        next(file)
-    return separator, header, line
+    widths = Counter(len(cells) for number, cells in records[separator] if number > line)
+    if not widths and len(lines) < HEADER_WITHIN_LINES:
+        raise PriorloopError(f"{path}: the file has no rows of data.")
+    return Layout(separator, header, line, max(len(header), *(width for width, _ in widths.most_common(1)), 1), named)
 
 
-def _opening_rows(file: IO[str], separator: str) -> list[tuple[int, list[str]]]:
-    """The first rows that are not blank, by line number and without their trailing empty fields."""
-    file.seek(0)
-    reader, rows = (
-        csv.reader(itertools.islice(file, HEADER_WITHIN_LINES), delimiter=separator, skipinitialspace=True),
-        [],
-    )
+def _records(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:
+    """The rows that are not blank, by line number."""
+    reader, records = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     with contextlib.suppress(csv.Error):  # with the wrong separator, a wide row is one overlong field
-        for record in reader:
-            while record and not record[-1].strip():
-                record.pop()
-            rows += [(reader.line_num, record)] if record else []
-    return rows
+        for cells in reader:
+            records += [(reader.line_num, cells)] if _trimmed(cells) else []
+    return records
 
 
-def _is_data(path: Path, record: Sequence[str]) -> bool:
+def _trimmed(cells: list[str]) -> list[str]:
+    return list(itertools.dropwhile(lambda cell: not cell.strip(), cells[::-1]))[::-1]
+
+
+def _is_data(path: Path, cells: Sequence[str]) -> bool:
     """Whether a row is mostly numbers, other than the 0, 1, 2... that pandas writes as names."""
-    numbers = [cell for cell in record if re.fullmatch(r"[-+−]?[\d.,]+(e[-+]?\d+)?", cell.strip().lower())]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell.strip())]
     counting = numbers == [str(position) for position in range(len(numbers))]
-    if counting and len(numbers) == len(record) <= 3:
-        raise PriorloopError(f"{path}: its first row, {', '.join(record)}, may be a header or data. Add column names.")
-    return not counting and 2 * len(numbers) >= len(record)
-
-
-def _records(
-    path: Path, file: IO[str], separator: str, header: Sequence[str], header_row: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line number."""
-    width = len(header)
-    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-    for record in reader:
-        if not any(map(str.strip, record)):
-            continue
-        row = header_row + reader.line_num
-        if len(record) < width or any(map(str.strip, record[width:])):
-            raise PriorloopError(
-                f"{path}, row {row}: {len(record)} fields where the header names {width}. "
-                "The row is cut short, has a stray separator, or is not part of the table."
-            )
-        yield row, record
-
-
-def _parse_all(cells: Sequence[Sequence[str]]) -> NDArray[np.float64] | None:
-    try:
-        return np.array(cells, dtype=np.float64)
-    except ValueError:
-        return None
-
-
-def _has_decimal_comma(cells: Sequence[Sequence[str]]) -> bool:
-    return any(_DECIMAL_COMMA.fullmatch(cell.strip()) for record in cells for cell in record)
-
-
-def _parse_each(
-    path: Path, cells: Sequence[Sequence[str]], rows: Sequence[int], names: Sequence[str], decimal_comma: bool
-) -> NDArray[np.float64]:
-    """The slow path, which knows more spellings and names the cell that is not a number."""
-
-    def parse(cell: str, row: int, name: str) -> float:
-        text = cell.strip().lower().replace("−", "-")
-        if decimal_comma:
-            text = text.replace(".", "?").replace(",", ".")
-        try:
-            return _TRUTH_VALUES[text] if text in _TRUTH_VALUES else float(text)
-        except ValueError:
-            raise PriorloopError(f"{path}, row {row}, column {name!r}: {_complaint(cell)}") from None
-
-    return np.array(
-        [
-            [parse(cell, row, name) for cell, name in zip(record, names, strict=True)]
-            for record, row in zip(cells, rows, strict=True)
-        ]
-    )
-
-
-def _complaint(cell: str) -> str:
-    if not cell.strip():
-        return "the cell is empty. Fill it in, or remove the row."
-    if re.fullmatch(r"[-+\d.,\s]*\d[.,\s]\d[\d.,\s]*", cell):
-        return f"{cell!r} is ambiguous. Save numbers with a decimal point and no thousands separators."
-    return f"{cell[:40]!r} is not a number. Correct it, or train without the column (data.ignore=)."
+    if counting and len(numbers) == len(cells) <= 3:
+        raise PriorloopError(f"{path}: its first row, {', '.join(cells)}, may be a header or data. Add column names.")
+    return not counting and 2 * len(numbers) >= len(cells)

@@ -1,34 +1,25 @@
-"""Parquet tables."""
+"""A Parquet file, or a folder of them as Spark and pandas write it."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset
 
-from priorloop.data.readers.chunk import Chunk, Request, check_size, check_values, label_text, rows_per_chunk
+from priorloop.data.readers.chunk import Chunk, Request, check_size, rows_per_chunk
 from priorloop.data.readers.columns import select_columns
-from priorloop.errors import PriorloopError
-
-_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 
 
 def read_parquet(path: Path, request: Request) -> Iterator[Chunk]:
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
-        fields = file.schema_arrow
-        check_size(path, (file.metadata.num_rows, len(fields)))
-        selection = select_columns(path, fields.names, request)
-        for field in map(fields.field, selection.features):
-            if not any(test(field.type) for test in _NUMERIC):
-                raise PriorloopError(
-                    f"{path}, column {field.name!r}: it holds {field.type}, not numbers. "
-                    "Convert it, or train without it (data.ignore=)."
-                )
-        row = 1
-        for table in file.iter_batches(rows_per_chunk(len(fields))):
-            columns = [table[position].cast(pa.float64(), safe=False) for position in selection.features]
-            features = np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns])
-            labels = None if selection.label is None else list(map(label_text, table[selection.label].to_pylist()))
-            yield check_values(path, Chunk(features, labels, selection.names), range(row, row + len(table)))
-            row += len(table)
+    parts = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    fields = parts.schema
+    check_size(path, (parts.count_rows(), len(fields)))
+    index = [name for name in (fields.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
+    selection, row = select_columns(path, fields.names, request, skip=index), 1
+    # A scanner of all the parts reads ahead without limit.
+    for part in parts.get_fragments():
+        for group in part.split_by_row_group():
+            for batch in group.to_batches(fields, batch_size=rows_per_chunk(len(fields)), use_threads=False):
+                if len(batch):
+                    yield selection.chunk(path, pa.Table.from_batches([batch]), range(row, row + len(batch)))
+                    row += len(batch)

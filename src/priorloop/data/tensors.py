@@ -1,4 +1,4 @@
-"""Examples for a user's own module. They reach it as they are, since it may expect token numbers or its own scaling."""
+"""Tensors and torch Datasets for a user's own module."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
 from priorloop.data.dataset import Dataset, Split
+from priorloop.data.encoders import RawEncoder
 from priorloop.data.labels import Classes
-from priorloop.data.readers.chunk import label_text
+from priorloop.data.readers import Chunk, Options
+from priorloop.data.readers.memory import as_array, read_labels
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
 
@@ -52,8 +54,8 @@ def read_pairs(source: TorchDataset[Any], keep_inputs: bool) -> tuple[list[Tenso
 def as_tensor(x: Any) -> Tensor:
     """Real numbers become float32. Whole ones keep their type."""
     try:
-        values = x.detach().cpu() if isinstance(x, Tensor) else torch.tensor(np.asarray(x))
-    except (TypeError, ValueError) as error:
+        values = x.detach().cpu() if isinstance(x, Tensor) else torch.tensor(as_array(x))
+    except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: a module's inputs must be a rectangular array of numbers ({error}).") from None
     if values.ndim < 2 or not values.numel():
         raise PriorloopError(f"x: features need a row per example, but have shape {tuple(values.shape)}.")
@@ -62,7 +64,7 @@ def as_tensor(x: Any) -> Tensor:
     return values.float() if values.is_floating_point() else values
 
 
-def raw_dataset(x: Any, y: Any, schema: Schema | None, exact_labels: bool) -> Dataset:
+def raw_dataset(x: Any, y: Any, schema: Schema | None, options: Options) -> Dataset:
     """One task. Labels 0, 1, 2... keep their own outputs, as they would in the user's own loop."""
     inputs: Tensor | LazyInputs
     if isinstance(x, TorchDataset):
@@ -71,16 +73,12 @@ def raw_dataset(x: Any, y: Any, schema: Schema | None, exact_labels: bool) -> Da
     else:
         inputs = sample = as_tensor(x)
         count = len(sample)
-    given = np.asarray(y.tolist() if isinstance(y, Tensor) else y, dtype=object)
-    if given.size != count or given.shape[:1] != (count,):
-        raise PriorloopError(f"x: {count} examples need as many labels, not shape {given.shape}.")
-    labels = list(map(label_text, given.ravel()))
-    if "" in labels:
-        raise PriorloopError(f"x, row {labels.index('') + 1}: the label is empty.")
-    schema = schema or Schema.of_raw(sample)
-    schema.check_raw(sample)
-    classes = Classes(schema.classes, exact_labels)
-    classes.reserve_numbers(labels)
-    numbers = torch.from_numpy(classes.learn("x", labels))
-    rows = torch.arange(count)
-    return Dataset(inputs, numbers, [Split(rows, rows[:0], rows[:0])], schema.with_classes(classes.names))
+    labelled = Chunk("x", np.empty((count, 0)), **read_labels(y, count))
+    schema = schema or Schema(RawEncoder.of(sample), label_type=labelled.label_type)
+    assert isinstance(schema.encoder, RawEncoder)
+    schema.encoder.check(sample)
+    classes = Classes(schema.classes, options)
+    classes.reserve_numbers(labelled.labels or ())
+    numbers, rows = classes.learn(labelled), torch.arange(count)
+    schema = replace(schema, classes=classes.names, history=schema.history.after("x", numbers))
+    return Dataset(inputs, torch.from_numpy(numbers), [Split(rows, rows[:0], rows[:0])], schema)

@@ -1,0 +1,3 @@
+# @package _global_
+hidden: 100
+activation: relu

@@ -1,0 +1,2 @@
+# @package _global_
+rehearsal: false  # every task has every class

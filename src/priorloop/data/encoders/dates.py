@@ -1,0 +1,130 @@
+"""Dates and times, as their places in the week, the year and the day. The time itself would never come again."""
+
+import contextlib
+import datetime
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser
+from numpy.typing import NDArray
+
+from priorloop.errors import PriorloopError
+
+_DAY_AND_HOUR = (
+    r"(?i)^(?P<day>.*?)(?:(?:^|,? +|T)(?P<hour>[01]?\d|2[0-3]):\d\d(?::\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
+    r"(?: ?(?:[a-z]{1,4}|[-+]\d\d:?(?:\d\d)?))?)?$"
+)
+_NAMED_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = re.compile(
+    rf"([a-z]{{3,9}},? )?(\d{{1,4}}(?P<mark>[-/.] ?)\d\d?(?P=mark)\d{{1,4}}\.?"
+    rf"|\d\d?(st|nd|rd|th)?[-/. ]+{_NAMED_MONTH}[-/, ]+\d{{2,4}}|{_NAMED_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})",
+    re.IGNORECASE,
+)
+_TIME_NAME = re.compile(r"(?i)date|time|stamp|epoch|created|updated|(^|[_ ])(ts|at|on|dt|when)$|일시|일자|날짜")
+_UNIX_SECONDS = 6e8, 2.6e9
+"""From 1989 to 2052."""
+_SERIAL_DAYS, _SERIAL_OF_1970 = (20_000, 60_000), 25_569
+
+Cycles = dict[str, NDArray[np.int32]]
+"""By cycle, each cell's place in it, or −1."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """A text column's days, as numbers since 1970, under either order of day and month. Other cells are NaN."""
+
+    month_first: NDArray[np.float64]
+    day_first: NDArray[np.float64]
+    hours: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> "Written":
+        parts = pc.extract_regex(texts, _DAY_AND_HOUR)
+        day, hour, half = (pc.struct_field(parts, index).fill_null("") for index in range(3))
+        distinct = day.dictionary_encode()
+        days = np.array([_both_orders(text) for text in distinct.dictionary.to_pylist()])[distinct.indices.to_numpy()]
+        hours = pc.if_else(pc.equal(hour, ""), None, hour).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        half = pc.utf8_lower(half).to_numpy(zero_copy_only=False)
+        hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
+        is_time = ~np.isnan(days).all(1) | pc.equal(day, "").to_numpy(zero_copy_only=False)
+        return cls(days[:, 0], days[:, 1], np.where(is_time, hours, np.nan))
+
+    @property
+    def understood(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan([self.month_first, self.day_first, self.hours]).all(0))
+
+    @property
+    def proven_order(self) -> bool | None:
+        """Whether the day comes first, where some date is one only that way."""
+        failures = [np.isnan(days).sum() for days in (self.month_first, self.day_first)]
+        return None if failures[0] == failures[1] else bool(failures[0] > failures[1])
+
+    def read(self, usually_day_first: bool | None, cell: Callable[[int], str]) -> tuple[Cycles, NDArray[np.bool_]]:
+        """The cycles, and which cells are dates under the order that was taken."""
+        day_first = usually_day_first if self.proven_order is None else self.proven_order
+        if day_first is None and len(doubtful := np.flatnonzero(np.abs(self.month_first - self.day_first) > 0)):
+            raise PriorloopError(
+                f"{cell(doubtful[0])} may have its day or its month first. Give data.day_first=true or false."
+            )
+        days = self.day_first if day_first else self.month_first
+        timed = ~np.isnan(self.hours) & np.isnan(self.month_first) & np.isnan(self.day_first)
+        return cycles(days, self.hours), ~np.isnan(days) | timed
+
+
+def _both_orders(text: str) -> tuple[float, float]:
+    text = re.sub(r"(\d+)[년年] ?(\d+)[월月] ?(\d+)[일日]", r"\1-\2-\3", text)
+    if not (match := _DAY.fullmatch(text)):
+        return np.nan, np.nan
+    if not match["mark"] or re.match(r"\d{4}", match[2]):
+        return (day := _parse(text, day_first=False)), day
+    first, second = (int(number) for number in re.findall(r"\d+", match[2])[:2])
+    by_month = _parse(text, day_first=False) if first <= 12 and match["mark"][0] != "." else np.nan
+    return by_month, _parse(text, day_first=True) if second <= 12 else np.nan
+
+
+def _parse(text: str, day_first: bool) -> float:
+    with contextlib.suppress(ValueError, OverflowError):
+        return float((parser.parse(text, dayfirst=day_first).date() - datetime.date(1970, 1, 1)).days)
+    return np.nan
+
+
+def cycles(days: NDArray[np.float64], hours: NDArray[np.float64]) -> Cycles:
+    """A day without a time is at midnight, as it is when a spreadsheet saves it."""
+    dated = ~np.isnan(days)
+    whole = np.floor(np.where(dated, days, 0)).astype(np.int64)
+    months = whole.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    places = {
+        "weekday": np.where(dated, (whole + 3) % 7, -1),
+        "month": np.where(dated, months % 12, -1),
+        "hour": np.where(np.isnan(hours), np.where(dated, 0, -1), hours),
+    }
+    return {name: place.astype(np.int32) for name, place in places.items()}
+
+
+def days_of(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Days since 1970, from Unix times in any unit, spreadsheets' serial numbers, or 20240131. Others are NaN."""
+    days = np.where(_within(numbers, _SERIAL_DAYS), numbers - _SERIAL_OF_1970, np.nan)
+    for unit in (1, 1e3, 1e6, 1e9):
+        days = np.where(_within(numbers / unit, _UNIX_SECONDS), numbers / unit / 86_400, days)
+    packed = _within(numbers, (19_000_101, 21_000_101)) & (np.floor(numbers) == numbers)
+    packed &= _within(numbers % 10_000, (101, 1231)) & _within(numbers % 100, (1, 31))
+    distinct, index = np.unique(numbers[packed], return_inverse=True)
+    days[packed] = np.array([_parse(f"{number:.0f}", day_first=False) for number in distinct])[index]
+    return days
+
+
+def are_times(name: str, numbers: NDArray[np.float64]) -> bool:
+    """Whether numbers, none of them NaN, are times. Without a telling name, only Unix times over a few years are."""
+    if not len(numbers) or numbers.min() < _SERIAL_DAYS[0] or np.isnan(days := days_of(numbers[:1000])).any():
+        return False
+    if _TIME_NAME.search(name):
+        return True
+    return bool(numbers.min() > _SERIAL_DAYS[1] and 1 / 24 < np.ptp(days) < 3650)
+
+
+def _within(numbers: NDArray[np.float64], bounds: tuple[float, float]) -> NDArray[np.bool_]:
+    return (bounds[0] <= numbers) & (numbers <= bounds[1])

@@ -1,0 +1,91 @@
+"""Examples with a shape of their own, such as pictures, whose values are all on one scale."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from priorloop.data.encoders.cells import Cells, Column, array_cells
+from priorloop.data.encoders.table import TOTAL_VARIANCE, TableEncoder
+from priorloop.data.readers import Chunk, Options
+from priorloop.data.readers.chunk import rows_per_chunk
+from priorloop.errors import PriorloopError
+
+CLIP = 30.0
+"""Scaled values are held within this, so that one wild value cannot wreck the posterior."""
+
+
+@dataclass(frozen=True)
+class PixelEncoder:
+    """(x − shift)·scale, and 0 for a missing value."""
+
+    shape: tuple[int, ...]
+    byte_valued: bool
+    """Whether values run from 0 to 255, as an image file's do."""
+    shift: Tensor
+    scale: Tensor
+
+    @classmethod
+    def for_chunk(cls, chunk: Chunk) -> "PixelEncoder":
+        """Centres each pixel, and scales all alike. The outer ten-thousandth of the values has no say."""
+        values = chunk.features.reshape(len(chunk), -1)
+        sample = np.nan_to_num(values[:: math.ceil(values.size / 2e7)].astype(np.float64), posinf=0, neginf=0)
+        if values.dtype != np.uint8:
+            low, high = np.quantile(sample, [1e-4, 1 - 1e-4], method="nearest")
+            sample = sample.clip(low, high) if high > low else sample
+        variance = sample.var(0).mean() or sample.var() or max(1, sample.mean() ** 2)
+        scale = math.sqrt(min(1, TOTAL_VARIANCE / values.shape[1]) / variance)
+        shift, in_bytes = torch.from_numpy(sample.mean(0)), values.dtype == np.uint8 or chunk.files is not None
+        return cls(chunk.features.shape[1:], in_bytes, shift, torch.full_like(shift, scale))
+
+    def read(self, chunk: Chunk, options: Options) -> Cells:
+        shape, width = chunk.features.shape[1:], math.prod(self.shape)
+        sides, own_sides = ([side for side in each if side > 1] for each in (shape, self.shape))
+        if math.prod(shape) != width or (min(len(sides), len(own_sides)) > 1 and sides != own_sides):
+            raise PriorloopError(f"{chunk.source}: examples have shape {shape}, but the model takes {self.shape}.")
+        if chunk.files and not self.byte_valued:
+            raise PriorloopError(f"{chunk.source}: the model was not trained on pixels from 0 to 255. Give it arrays.")
+        names = [str(place + 1) for place in range(width)]
+        if isinstance(chunk.features, pa.Table):
+            values = TableEncoder([Column(name, "numbers") for name in names], False).read(chunk, options).numbers
+        else:
+            values = array_cells(chunk, chunk.features.reshape(len(chunk), -1), names).numbers
+        if (
+            self.byte_valued
+            and not chunk.files
+            and values.dtype.kind == "f"
+            and values.max() <= 1
+            and (values % 1).any()
+        ):
+            raise PriorloopError(f"{chunk.source}: the model takes values from 0 to 255, but none here is above 1.")
+        return Cells(values, {})
+
+    def learn(self, chunk: Chunk, options: Options) -> tuple["PixelEncoder", Cells]:
+        return self, self.read(chunk, options)
+
+    def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
+        """(examples, width + 1), where the last column is the bias's 1."""
+        values = cells.numbers
+        out = torch.empty(len(values), values.shape[1] + 1) if out is None else out
+        # Bytes lose nothing in float32. Other values are centred in float64 first.
+        precision = np.float32 if values.dtype == np.uint8 else np.float64
+        shift, scale = self.shift.numpy().astype(precision), self.scale.numpy().astype(precision)
+        step = rows_per_chunk(4 * values.shape[1])
+        for start in range(0, len(values), step):
+            scaled = values[start : start + step] - shift
+            scaled *= scale
+            scaled = np.nan_to_num(scaled, copy=False) if values.dtype.kind == "f" else scaled
+            np.clip(scaled, -CLIP, CLIP, out=out.numpy()[start : start + step, :-1], casting="same_kind")
+        out[:, -1] = 1
+        return out
+
+    def to_stored(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "PixelEncoder":
+        return cls(**stored)

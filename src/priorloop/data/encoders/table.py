@@ -1,0 +1,222 @@
+"""A table's encoder. It only ever gains inputs, so following the data changes nothing that a model has learnt."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from priorloop.data.encoders.cells import BLANK, Cells, Column, Learnt, Source, Words, array_cells, read_cells
+from priorloop.data.encoders.ramps import Need, Ramps
+from priorloop.data.readers import Chunk, Options
+from priorloop.data.readers.chunk import check_size, rows_per_chunk
+from priorloop.data.readers.columns import column_key
+from priorloop.errors import PriorloopError, some_of
+
+TOTAL_VARIANCE = 50.0
+"""The most that inputs vary in sum. It is close to MNIST's, so the same rates suit all data."""
+MOST_BINS, BINS_IN_ALL = 16, 256
+"""Narrow ramps, for a column and for a table."""
+RARE_AFTER = 256
+"""Once a column has this many categories, one that a file holds only once gets no input."""
+NO_INPUT = -1
+
+
+class Coded(NamedTuple):
+    """Rows in a compact form, from which their inputs follow."""
+
+    numbers: NDArray[Any]
+    flags: NDArray[np.int32]
+    """(rows, any number): the inputs that are set, or NO_INPUT."""
+
+
+class _Word(NamedTuple):
+    """A flag that a file calls for, with the first row that does."""
+
+    row: int
+    column: int
+    cycle: str
+    word: str
+
+
+@dataclass(frozen=True)
+class TableEncoder:
+    """Numbers become ramps. Categories, missing values and the cycles of dates each become a flag."""
+
+    columns: list[Column]
+    named: bool
+    grows: bool = True
+    """A module has a fixed number of inputs, so it gets one for each number, and flags from the first file alone."""
+    width: int = 0
+    gain: float = 1.0
+    ramps: Ramps = field(default_factory=Ramps)
+    flags: dict[tuple[int, str], dict[str, int]] = field(default_factory=dict)
+    """As `Cells.words` is keyed, each word's input. One that was its column's only value has none."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The first file's columns that are no features, with the reason."""
+    widest_factor: float = 1200
+    """With more inputs, their covariance is kept as its diagonal, so that time and memory stay in proportion."""
+
+    @classmethod
+    def for_chunk(cls, chunk: Chunk, grows: bool) -> "TableEncoder":
+        if not isinstance(chunk.features, pa.Table):
+            return cls(
+                [Column(str(place + 1), "numbers", whole=False) for place in range(chunk.features.shape[1])],
+                False,
+                grows,
+            )
+        sources = [Source(chunk, name, chunk.features[place]) for place, name in enumerate(chunk.features.column_names)]
+        kinds = {source.name: source.kind() for source in sources}
+        reasons = {source.name: reason for source in sources if (reason := source.why_no_feature(kinds[source.name]))}
+        if len(reasons) == len(kinds) and "numbers" not in kinds.values():
+            raise PriorloopError(f"{chunk.source}: there is no feature, only ids or free text ({some_of(reasons)}).")
+        left_out = reasons if len(reasons) < len(kinds) else {}
+        columns = [Column(name, kind) for name, kind in kinds.items() if name not in left_out]
+        return cls(columns, chunk.named, grows, left_out=left_out)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    @property
+    def column_names(self) -> list[str] | None:
+        return [column.name for column in self.columns if column.kind != "ignored"] if self.named else None
+
+    def without(self, names: Sequence[str]) -> "TableEncoder":
+        """Read these columns as missing from now on."""
+        keys = set(map(column_key, names))
+        columns = [replace(each, kind="ignored") if column_key(each.name) in keys else each for each in self.columns]
+        return replace(self, columns=columns) if keys else self
+
+    def read(self, chunk: Chunk, options: Options) -> Cells:
+        return self._read(chunk, options, learning=False)[0]
+
+    def learn(self, chunk: Chunk, options: Options) -> tuple["TableEncoder", Cells]:
+        """The encoder that also has inputs for whatever is new in a training file, and that file's cells."""
+        cells, columns = self._read(chunk, options, learning=True)
+        if self.width and not self.grows:
+            return self, cells
+        numeric = sum(column.kind == "numbers" for column in columns)
+        bins = min(MOST_BINS, BINS_IN_ALL // max(1, numeric)) * self.grows
+        ramps, constants = self.ramps.needs(cells.numbers, bins if bins > 2 else 0, self.grows)
+        flags, needs = {key: dict(words) for key, words in self.flags.items()}, list[Need | _Word](ramps)
+        for key, words in cells.words.items():
+            new = _new_words(words, flags.setdefault(key, {}), alone=columns[key[0]].kind != "numbers")
+            needs += [_Word(row, *key, word) for row, word in new]
+        # This order makes the model the same whatever the order of the columns, and however rows are batched.
+        first = not (self.flags or self.ramps.constants or self.width)
+        needs.sort(
+            key=lambda need: (
+                0 if first else need.row,
+                column_key(columns[need.column].name) if self.named else need.column,
+            )
+        )
+        placed = list(zip(needs, itertools.count(self.width)))
+        for need, place in placed:
+            if isinstance(need, _Word):
+                flags[need.column, need.cycle][need.word] = place
+        check_size(chunk.source, (1, width := self.width + len(needs)))
+        added = [(need, place) for need, place in placed if isinstance(need, Need)]
+        grown = replace(self, columns=columns, width=width, flags=flags, ramps=self.ramps.plus(added, constants))
+        return grown._with_gain(cells) if first else grown, cells
+
+    def news_since(self, earlier: "TableEncoder") -> list[str]:
+        """What a later file has brought, a line each."""
+        lines = []
+        for (index, cycle), words in self.flags.items():
+            new = [word or "(blank)" for word in words if word not in earlier.flags.get((index, cycle), ())]
+            lines += [f"New in {self.columns[index].name!r}: {some_of(new)}."] if new and not cycle else []
+        if wider := dict.fromkeys(
+            self.columns[index].name for index in self.ramps.places[0, earlier.ramps.places.shape[1] :]
+        ):
+            lines.append(f"Numbers beyond those learnt so far, in: {some_of(wider)}.")
+        return lines
+
+    def code(self, cells: Cells) -> Coded:
+        flags = np.empty((len(cells.numbers), len(cells.words)), np.int32)
+        for slot, (key, words) in zip(flags.T, cells.words.items(), strict=True):
+            known = self.flags.get(key, {})
+            slot[:] = np.array([*(known.get(word, NO_INPUT) for word in words.vocabulary), NO_INPUT])[words.codes]
+        return Coded(cells.numbers, flags)
+
+    def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
+        return self.expand(self.code(cells), out)
+
+    def expand(self, coded: Coded, out: Tensor | None = None) -> Tensor:
+        """(rows, width + 1), where the last column is the bias's 1."""
+        out = torch.empty(len(coded.numbers), self.width + 1) if out is None else out
+        step = rows_per_chunk(8 * self.width)
+        for start in range(0, len(out), step):
+            block, (numbers, flags) = out.numpy()[start : start + step], (each[start : start + step] for each in coded)
+            block[:] = 0
+            block[:, self.ramps.places[1]] = self.ramps.heights(numbers)
+            if flags.size:
+                np.put_along_axis(block, flags, 1, 1)  # NO_INPUT lands on the bias, which is set next
+            block *= self.gain
+            block[:, -1] = 1
+        return out
+
+    def to_stored(self) -> dict[str, Any]:
+        ramps = torch.from_numpy(self.ramps.shapes), torch.from_numpy(self.ramps.places), self.ramps.constants
+        return vars(self) | {"columns": list(map(vars, self.columns)), "ramps": ramps}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "TableEncoder":
+        (shapes, places, constants), columns = stored["ramps"], [Column(**each) for each in stored["columns"]]
+        return replace(cls(**stored), columns=columns, ramps=Ramps(shapes.numpy(), places.numpy(), constants))
+
+    def _read(self, chunk: Chunk, options: Options, learning: bool) -> tuple[Cells, list[Column]]:
+        table, count = chunk.features, math.prod(chunk.features.shape[1:])
+        names = [column.name for column in self.columns]
+        if not (chunk.named and self.named) and count != len(names):
+            raise PriorloopError(f"{chunk.source}: examples have {count} values, but the model takes {len(names)}.")
+        if not isinstance(table, pa.Table):
+            if all(column.kind == "numbers" for column in self.columns):
+                return array_cells(chunk, table.reshape(len(table), -1), names), self.columns
+            table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(len(table), -1).T], names)
+        if chunk.named and self.named:
+            wanted = self.column_names or []
+            # A reader gives the columns that were asked for, in order. The first file's are all there.
+            values = dict(zip(wanted if count == len(wanted) else table.column_names, table.columns, strict=True))
+        else:
+            values = dict(zip(names, table.columns, strict=True))
+        sources = {
+            index: Source(chunk, column.name, values[column.name])
+            for index, column in enumerate(self.columns)
+            if column.kind != "ignored"
+        }
+        columns = [
+            replace(column, kind=sources[index].kind()) if learning and column.kind == "blank" else column
+            for index, column in enumerate(self.columns)
+        ]
+        learnt = [Learnt(self.ramps.wide.get(index), self.flags.get((index, ""), {})) for index in range(len(names))]
+        return read_cells(chunk, sources, columns, learnt, options)
+
+    def _with_gain(self, cells: Cells) -> "TableEncoder":
+        """A column that has not varied yet is expected to."""
+        numbers, flags = self.code(cells)
+        rows = slice(None, None, math.ceil(len(numbers) / 1000))
+        variance = float(self.expand(Coded(numbers[rows], flags[rows])).var(0, correction=0).sum())
+        return replace(self, gain=min(1, math.sqrt(TOTAL_VARIANCE / max(variance, 0.2 * len(self.columns)))))
+
+
+def _new_words(words: Words, known: dict[str, int], alone: bool) -> Iterator[tuple[int, str]]:
+    """The words that need an input, each with its first row. They are `alone` in a column without numbers."""
+    codes, first_rows, counts = np.unique(words.codes, return_index=True, return_counts=True)
+    if alone and not known and len(codes) == 1 and codes[0] >= 0:
+        known[words.vocabulary[codes[0]]] = NO_INPUT
+    crowded = len(known.keys() | set(words.vocabulary)) > RARE_AFTER
+    found = sorted(
+        (words.vocabulary[code], row, count)
+        for code, row, count in zip(codes, first_rows, counts, strict=True)
+        if code >= 0
+    )
+    for word, row, count in found:
+        if word not in known and (count > 1 or word == BLANK or not crowded):
+            yield int(row), word

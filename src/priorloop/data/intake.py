@@ -1,0 +1,148 @@
+"""From a run's files to its data set: each is understood, checked against what the model knows, and described."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from priorloop.data import checks
+from priorloop.data.dataset import MAX_HOLDOUT, Dataset, Inputs, Split, encode_all, hold_out
+from priorloop.data.encoders import Cells, PixelEncoder, TableEncoder
+from priorloop.data.history import row_hashes, usual_ranges
+from priorloop.data.labels import UNKNOWN, Classes
+from priorloop.data.readers import Chunk, Options, Request
+from priorloop.data.readers.chunk import rows_per_chunk
+from priorloop.data.schema import Schema
+from priorloop.errors import PriorloopError, some_of
+
+
+@dataclass(frozen=True)
+class _File:
+    source: object
+    cells: Cells
+    labels: NDArray[np.int64]
+    classes_before: int
+
+
+class Intake:
+    """Takes training files in order, and then test files.
+
+    `schema` is that of the model being updated, or a data set's own. Published data sets are not `checked`.
+    """
+
+    def __init__(self, schema: Schema | None, options: Options, grows: bool = True, checked: bool = True) -> None:
+        self._schema = schema and schema.under(options)
+        self.options, self.grows, self.checked = options, grows, checked
+        self.classes = Classes(schema.classes if schema else (), options)
+        self.notes: list[str] = []
+        self._train: list[_File] = []
+        self._test: list[_File] = []
+        if options.ignore and schema and not self.request(True).columns:
+            raise PriorloopError("data.ignore would change nothing, since this model has no named columns.")
+
+    @property
+    def schema(self) -> Schema:
+        assert self._schema is not None
+        return self._schema
+
+    def request(self, labelled: bool) -> Request:
+        if self._schema:
+            return self._schema.request(labelled, self.options)
+        return Request(
+            labelled, self.options.label or "label", ignore=self.options.ignore, encoding=self.options.encoding
+        )
+
+    def add_training(self, chunk: Chunk) -> None:
+        earlier, known = self._schema or self._first_schema(chunk), len(self.classes.names)
+        labels = self.classes.learn(chunk)
+        encoder, cells = earlier.encoder.learn(chunk, self.options)
+        history, hashes = earlier.history, None
+        if self.checked:
+            hashes = row_hashes(cells, labels)
+            if "repeats" not in self.options.allow:
+                checks.check_repeats(chunk.source, history, hashes)
+            if "moved" not in self.options.allow:
+                checks.check_moves(chunk.source, earlier, cells, labels)
+            if isinstance(encoder, TableEncoder):
+                history = history.with_ranges(usual_ranges(cells.numbers, outer_share=0.01))
+        history = history.after(chunk.source, labels, hashes)
+        label_type = chunk.label_type if chunk.label_type != "str" or not known else earlier.label_type
+        self._schema = Schema(encoder, list(self.classes.names), earlier.label, label_type, history)
+        self._train.append(_File(chunk.source, cells, labels, known))
+        self.notes += self._describe(chunk, earlier, known) if self.checked else []
+
+    def add_test(self, chunk: Chunk) -> None:
+        if ((labels := self.classes.look_up(chunk)) == UNKNOWN).all():
+            raise PriorloopError(f"{chunk.source}: none of its labels ({some_of(chunk.labels or ())}) has been learnt.")
+        cells = self.schema.encoder.read(chunk, self.options)
+        if self.checked and "moved" not in self.options.allow:
+            checks.check_moves(chunk.source, self.schema, cells)
+        self._test.append(_File(chunk.source, cells, labels, 0))
+
+    def dataset(self, validation: float = 0, holdout: float = 0) -> Dataset:
+        """There is a test file for each training file, one for all, or none, when `holdout` of each serves."""
+        files, schema = [*self._train, *self._test], self.schema
+        inputs = encode_all(files[0].source, schema.encoder, [file.cells for file in files])
+        labels = torch.from_numpy(np.concatenate([file.labels for file in files]))
+        rows = torch.arange(len(labels)).split([len(file.labels) for file in files])
+        splits, history, held_out = [], schema.history, False
+        for index, (file, own) in enumerate(zip(self._train, rows, strict=False)):
+            if self.checked:
+                moments = _moments(inputs, labels, own, len(schema.classes), schema.width)
+                if "new_labels" not in self.options.allow:
+                    checks.check_new_classes(file.source, schema.classes, file.classes_before, history, moments)
+                history = history.with_moments(moments)
+            if self._test:
+                test = rows[len(self._train) + index % len(self._test)]
+            elif (held := hold_out(file.labels, min(holdout, MAX_HOLDOUT / len(own)))).any():
+                own, test, held_out = own[~held], own[held], True
+            else:
+                test = own[:: 1 + len(own) // MAX_HOLDOUT]
+                self.notes += [f"{file.source}: no rows are held out, so its scores flatter the model."] * bool(holdout)
+            tuning = hold_out(labels[own].numpy(), validation)
+            splits.append(Split(own[~tuning], own[tuning], test))
+        return Dataset(inputs, labels, splits, replace(schema, history=history), held_out, self.notes)
+
+    def _first_schema(self, chunk: Chunk) -> Schema:
+        if self.options.ignore and not chunk.named:
+            raise PriorloopError(f"data.ignore would change nothing, since {chunk.source} has no named columns.")
+        is_table = len(chunk.features.shape) == 2
+        encoder = TableEncoder.for_chunk(chunk, self.grows) if is_table else PixelEncoder.for_chunk(chunk)
+        return Schema(encoder, label=self.options.label or "label")
+
+    def _describe(self, chunk: Chunk, earlier: Schema, known: int) -> list[str]:
+        encoder, classes, counts = self.schema.encoder, self.classes, Counter(self._train[-1].labels.tolist())
+        shares = some_of((f"{classes.names[number]} ({count:,})" for number, count in counts.most_common()), 10)
+        lines, left_out = [f"{chunk.source}: {len(chunk):,} examples of {shares}."], list(chunk.passed_over)
+        if known and (new := classes.names[known:]):
+            lines.append(f"New classes: {some_of(new, len(new))}.")
+        if classes.respelt:
+            lines.append(
+                f"Labels read as others: {some_of(f'{new} as {old}' for new, old in classes.respelt.items())}."
+            )
+            classes.respelt.clear()
+        if isinstance(encoder, TableEncoder) and isinstance(earlier.encoder, TableEncoder):
+            lines += encoder.news_since(earlier.encoder) if known else describe_columns(encoder)
+            left_out += [] if known else list(encoder.left_out)
+            left_out = [f"{name} ({encoder.left_out[name]})" if name in encoder.left_out else name for name in left_out]
+        return ["\n  ".join([*lines, *([f"Left out: {some_of(left_out, 20, 60)}."] if left_out else [])])]
+
+
+def describe_columns(encoder: TableEncoder, most: int = 8) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for column in encoder.columns:
+        names.setdefault(column.kind, []).append(column.name)
+    return [f"{kind.capitalize()}: {some_of(each, most)}." for kind, each in names.items()]
+
+
+def _moments(inputs: Inputs, labels: Tensor, rows: Tensor, classes: int, width: int) -> Tensor:
+    """As `History.moments`, from an even sample of a large file's rows."""
+    moments = torch.zeros(classes, 3, width, dtype=torch.float64)
+    for block in rows[:: 1 + len(rows) // 50_000].split(rows_per_chunk(width)):
+        values = inputs.index_select(0, block)[:, :-1].double()
+        for power, total in enumerate(moments.unbind(1)):
+            total.index_add_(0, labels[block], values**power)
+    return moments

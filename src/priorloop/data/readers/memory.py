@@ -1,0 +1,107 @@
+"""Arrays, tensors, sparse matrices, data frames and lists, as Python holds them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from priorloop.data.readers.chunk import Chunk, Request, check_size, label_text, typed_labels
+from priorloop.data.readers.columns import column_key, select_columns
+from priorloop.errors import PriorloopError
+from priorloop.machine import require_memory
+
+
+def read_memory(x: Any, y: Any, request: Request) -> Chunk:
+    """Named columns are matched by name. `y` may be None."""
+    try:
+        columns = _named_columns(x)
+        chunk = _from_array(as_array(x)) if columns is None else _from_columns(columns, y, request)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
+    return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
+
+
+def read_labels(y: Any, count: int) -> dict[str, Any]:
+    labels = as_array(y)
+    if labels.size != count or labels.shape[:1] != (count,):
+        raise PriorloopError(f"x: {count} examples need as many labels, not shape {labels.shape}.")
+    if labels.dtype.kind == "O":  # pandas has missing values of its own
+        labels = labels.flatten()
+        labels[np.asarray(_column(labels).is_null())] = None
+    return typed_labels(list(labels.ravel()) if labels.dtype == np.float32 else labels.ravel().tolist())
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
+        values = torch.stack(list(values))
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().to_dense()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()  # type: ignore[no-any-return]
+    if hasattr(values, "toarray"):
+        check_size("x", values.shape)
+        require_memory("x: the sparse matrix, in full,", 12 * np.prod(values.shape), "Use fewer columns.")
+        return values.toarray()  # type: ignore[no-any-return]
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan if values.dtype.kind in "biuf" else None, values.data)  # type: ignore[arg-type]
+    array = np.asarray(values)
+    # NumPy would spell a list's numbers and NaNs as text, where other cells are text.
+    return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _named_columns(x: Any) -> list[tuple[str, Any]] | None:
+    if (hasattr(x, "iloc") and hasattr(x, "columns")) or isinstance(x, Mapping):
+        return [(str(name), values) for name, values in x.items()]
+    if hasattr(x, "__arrow_c_stream__") and hasattr(x, "columns"):
+        return list(zip((table := pa.table(x)).column_names, table.columns, strict=True))
+    if isinstance(x, np.ndarray) and x.dtype.names:
+        return [(name, x[name]) for name in x.dtype.names]
+    if isinstance(x, Sequence) and x and isinstance(x[0], Mapping):
+        return [(str(name), [row.get(name) for row in x]) for name in {name: 0 for row in x for name in row}]
+    return None
+
+
+def _column(values: Any) -> pa.Array | pa.ChunkedArray:
+    """Cells of several types become text, which is then read as a CSV file's is."""
+    if isinstance(values, pa.ChunkedArray):
+        return values
+    values = values.sparse.to_dense() if hasattr(values, "sparse") else values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([label_text(value) if str(value) not in ("<NA>", "NaT") else "" for value in values])
+
+
+def _from_columns(columns: list[tuple[str, Any]], y: Any, request: Request) -> Chunk:
+    table = pa.table([_column(values) for _, values in columns], [name for name, _ in columns])
+    if not len(table):
+        raise PriorloopError("x: there are no examples.")
+    if request.columns is None and request.shape is not None:  # the model's columns go by position
+        return Chunk("x", table)
+    label_keys = {column_key(request.label), column_key(str(getattr(y, "name", request.label)))}
+    copies = [name for name, values in columns if column_key(name) in label_keys and _same(values, y)]
+    selection = select_columns("x", table.column_names, request, skip=copies)
+    return replace(selection, passed_over=[]).chunk("x", table, range(1, len(table) + 1))
+
+
+def _same(values: Any, y: Any) -> bool:
+    """Whether a column is the labels themselves, however they are coded."""
+    first, second = (list(map(label_text, as_array(each).ravel().tolist())) for each in (values, y))
+    pairs = set(zip(first, second, strict=False))
+    return len(pairs) == len(set(first)) == len(set(second))
+
+
+def _from_array(array: NDArray[Any]) -> Chunk:
+    if array.ndim == 0 or array.size == 0:
+        raise PriorloopError("x: there are no examples.")
+    if array.ndim < 2:
+        raise PriorloopError(f"x: features need a row per example, but have shape {array.shape}.")
+    check_size("x", array.shape)
+    if array.dtype.kind in "biuf":
+        return Chunk("x", array)
+    if array.ndim > 2 or array.dtype.kind == "c":
+        raise PriorloopError(f"x: features of shape {array.shape} must be real numbers, not {array.dtype}.")
+    return Chunk("x", pa.table(list(map(_column, array.T)), list(map(str, range(array.shape[1])))))

@@ -1,0 +1,65 @@
+"""Scoring predictions against labels, a chunk at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from priorloop.data.labels import UNKNOWN, Classes, in_type
+from priorloop.data.readers import Chunk, Options
+from priorloop.errors import PriorloopError, some_of
+from priorloop.prediction import Predictions
+
+OTHER = "(not learnt)"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """An example whose label the model has not learnt counts as an error, and is left out of the NLL."""
+
+    classes: list[Any]
+    confusion: NDArray[np.int64]
+    """(classes + 1, classes): counts by true and predicted class. The last row is of labels not learnt."""
+    nll: float
+    ece: float
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.confusion.trace() / self.confusion.sum())
+
+    @property
+    def recall(self) -> dict[Any, float]:
+        """For each class that has examples."""
+        rows = zip(self.classes, self.confusion.diagonal().tolist(), self.confusion.sum(1).tolist(), strict=False)
+        return {name: right / count for name, right, count in rows if count}
+
+
+class Scorer:
+    def __init__(self, names: Sequence[str], options: Options) -> None:
+        self._classes = Classes(names, options)
+        self._confusion = np.zeros((len(names) + 1, len(names)), np.int64)
+        self._surprise, self._verdicts = 0.0, list[NDArray[np.float32]]()
+        self.unknown: dict[str, None] = {}
+        """The labels met that the model has not learnt."""
+
+    def add(self, chunk: Chunk, predictions: Predictions) -> None:
+        self._source, labels = chunk.source, self._classes.look_up(chunk)
+        known, chosen = labels != UNKNOWN, predictions.probabilities.argmax(1)
+        np.add.at(self._confusion, (labels, chosen), 1)
+        self._surprise -= np.log(predictions.probabilities[known, labels[known]].clip(1e-38), dtype=np.float64).sum()
+        self._verdicts.append(np.stack([predictions.confidence, labels == chosen]))
+        self.unknown |= dict.fromkeys(np.array(chunk.labels, object)[~known])
+
+    def result(self, label_type: str = "str") -> Evaluation:
+        from priorloop.reporting.metrics import calibration_error  # torchmetrics is slow to import
+
+        if not (known := self._confusion[:-1].sum()):
+            raise PriorloopError(
+                f"{self._source}: the model has learnt none of its labels ({some_of(self.unknown)}). "
+                "Check data.label, or map them with data.rename."
+            )
+        ece = calibration_error(*torch.from_numpy(np.concatenate(self._verdicts, 1)))
+        return Evaluation(in_type(self._classes.names, label_type), self._confusion, self._surprise / known, float(ece))
