@@ -22,6 +22,7 @@ activation: sigmoid
 batch_size: 250
 shuffle: true
 replay: 0
+drift: false
 rehearsal: false
 components: 8
 rank: 16
@@ -56,6 +57,9 @@ recipe:
   family: mlp
   model:
     name: mlp
+  # How a table is encoded.
+  style:
+    grows: true
   prior:
     _target_: priorloop.methods.Prior
   loss:
@@ -70,6 +74,8 @@ recipe:
   learner: {}
   evaluations: ${evaluations}
   recursion: none
+  default_min_steps: 600
+  streamed_batch_size: 1
   # A run has diverged at this NLL. Guessing among 2,000 classes costs under 8.
   hopeless_loss: 1000
 

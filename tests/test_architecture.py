@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "methods": {"models", "posteriors"},
     "data": set(),
     "storage": {"data", "models", "posteriors"},
-    "settings": {"storage"},
+    "settings": {"storage", "data"},
     "reporting": {"data", "storage", "settings"},
     "training": {*LEARNING, "data", "storage", "settings", "reporting"},
     "experiment": {*LEARNING, "data", "storage", "settings", "reporting"},

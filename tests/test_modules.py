@@ -265,7 +265,7 @@ def test_odd_but_ordinary_modules(method):
 
     x = torch.arange(33)[:, None] % 4
     model = priorloop.train(x, x[:, 0] % 2, method, model=Odd(), epochs=30, batch_size=32)
-    assert model.predict(x).prediction.tolist() == list("01" * 17)[:33]
+    assert model.predict(x).prediction.tolist() == ([0, 1] * 17)[:33]
     assert not model.module().backbone.running_mean.any()
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from support import write_idx
 
 from priorloop.data import sources
-from priorloop.data.encoders import TableEncoder
+from priorloop.data.encoders import Style, TableEncoder
 from priorloop.data.readers import Options, Request, delimited, gather, read_file
 from priorloop.errors import PriorloopError
 
@@ -20,7 +20,7 @@ CLEAN = "width,mass,label\n1.5,1200.25,café\n-2,30,dog\n0.5,7,dog\n4,0,café\n"
 
 
 def load(*train, test=None, schema=None, **options):
-    return sources.files(schema, train, train[:1] if test is None else test, 0, 0.2, "mlp", **options)
+    return sources.files(schema, train, train[:1] if test is None else test, 0, 0.2, {}, **options)
 
 
 def saved(content, name="table.csv"):
@@ -31,7 +31,11 @@ def saved(content, name="table.csv"):
 def features(path, **request):
     chunk = gather(read_file(Path(path), Request(False, **request)))
     is_table = len(chunk.features.shape) == 2
-    return TableEncoder.for_chunk(chunk, True).learn(chunk, Options())[1].numbers if is_table else chunk.features
+    return (
+        TableEncoder.for_chunk(chunk, Style(), Options()).study(chunk, Options())[1].numbers
+        if is_table
+        else chunk.features
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,7 @@ def features(path, **request):
         CLEAN.replace("-", "−").replace("é", "e\u0301"),
         CLEAN.replace("width,mass,label", "WIDTH , Mass,Label"),
         CLEAN.rstrip(),
+        CLEAN.replace(",", ", ").replace("1200.25", '"1,200.25"'),
         CLEAN.replace("1200.25", '"1,200.25"'),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1\u00a0200"),

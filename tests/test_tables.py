@@ -11,14 +11,15 @@ import torch
 
 import priorloop
 from priorloop.data import dataset
+from priorloop.data.encoders import Style
 from priorloop.data.intake import Intake
-from priorloop.data.readers import Options
+from priorloop.data.readers import Options, Request
 from priorloop.data.readers.memory import read_memory
 
 
 def taken(*tables, schema=None, **options):
     """The data set of tables whose labels alternate."""
-    intake = Intake(schema, Options(**options))
+    intake = Intake(schema, Options(**options), Style())
     for table in tables:
         rows = table.shape[0] if hasattr(table, "shape") else len(table)
         intake.add_training(read_memory(table, np.arange(rows) % 2, intake.request(False)))
@@ -177,3 +178,37 @@ def test_labels_come_back_in_their_type_and_a_used_model_pickles(labels):
         model = priorloop.train(x, y, epochs=50)
         assert (model.predict(x).prediction == y).all()
     assert pickle.loads(pickle.dumps(model)).predict(x).prediction.dtype == y.dtype
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "numbers"),
+    [
+        ("lifetime_value", ["21000.5", "45000.25"], [21000.5, 45000.25]),
+        ("time_ms", ["21000", "45000"], [21000, 45000]),
+        ("revenue", ["1000000000", "1200000000"], [1e9, 1.2e9]),
+        ("call", ["00:01:30", "1 days 00:00:02"], [90, 86402]),
+        ("term", ["1 year", "9 years"], [1, 9]),
+        ("fee", ["USD 12.50", "3"], [12.5, 3]),
+        ("share", ["12%", "0.5 %"], [0.12, 0.005]),
+        ("rating", ["4", "Don't know"], [4, np.nan]),
+    ],
+)
+def test_quantities_are_numbers_whatever_they_resemble(name, cells, numbers):
+    encoder = taken(table := pd.DataFrame({name: cells})).schema.encoder
+    cells = encoder.read(read_memory(table, None, Request(False)), Options())
+    np.testing.assert_allclose(cells.numbers[:, 0], numbers)
+
+
+def test_a_column_keeps_its_unit_and_can_be_given_its_kind():
+    table = pd.DataFrame({"mass": ["75 kg", "80 kg"], "room": [101, 305]})
+    schema = taken(table, kinds={"Room": "categories"}).schema
+    assert [column.kind for column in schema.encoder.columns] == ["numbers", "categories"]
+    with pytest.raises(priorloop.PriorloopError, match="'mass': it was in kg, and is now in lb"):
+        encoded(schema, table.assign(mass="165 lb"))
+    with pytest.raises(priorloop.PriorloopError, match="no column 'mas'"):
+        taken(table, schema=schema, ignore=["mas"])
+
+
+def test_a_frames_copy_of_the_labels_is_no_feature(wine):
+    model = priorloop.train(wine.rename(columns={"label": "grape"}), wine.label.to_numpy(), epochs=1)
+    assert model._checkpoint.schema.encoder.column_names == list(wine)[:-1]

@@ -96,6 +96,18 @@ def test_a_harmful_file_is_refused_by_name_until_its_remedy_is_given(january, ch
     assert model.update(x, y, epochs=1, **remedy).classes == ["No", "Yes"]
 
 
+def test_a_renaming_is_seen_through_dates_and_drift_and_gets_its_whole_remedy():
+    (x, y), (later, labels) = churn(600, 0), churn(600, 1)
+    model = priorloop.train(x.assign(date="2024-01-15"), (y == "Yes") + 0, "conjugate", hidden=10)
+    later = later.assign(date="2024-02-16")
+    with pytest.raises(priorloop.PriorloopError, match="rename=.{'7': '1'}"):
+        model.update(later.assign(age=later.age + 10), 7 * (labels == "Yes"))
+    with pytest.raises(priorloop.PriorloopError, match="rename=.{'1': '0', '2': '1'}"):
+        model.update(later, (labels == "Yes") + 1)
+    with pytest.raises(priorloop.PriorloopError, match="no class '9'"):
+        model.update(later, labels, rename={"Yes": 9})
+
+
 def test_the_same_rows_are_not_learnt_twice(january):
     x, y = churn(600, 0)
     with pytest.warns(UserWarning, match="have been learnt"):
@@ -106,10 +118,11 @@ def test_the_same_rows_are_not_learnt_twice(january):
 
 
 def test_ordinary_months_raise_no_alarm():
-    model = priorloop.train(*churn(40, 0), "conjugate", hidden=10)
+    x, y = churn(40, 0)
+    model = priorloop.train(x.assign(month=0, period="P0"), y, "conjugate", hidden=10)
     for seed, rows in enumerate([3, 12, 400, 1, 30, 15, 11, 20], 1):
         x, y = churn(rows, seed)
-        model.update(x.assign(spend=x.spend * 1.05**seed), y.str.upper() + ".")
+        model.update(x.assign(spend=x.spend * 1.05**seed, month=seed, period=f"P{seed}"), y.str.upper() + ".")
     assert model.classes == ["No", "Yes"]
 
 

@@ -4,7 +4,7 @@ defaults:
   - override /scenario: instalments
 
 # Small files still get enough steps. Typing epochs= or batch_size= turns these off.
-min_steps: 600
+min_steps: ${recipe.default_min_steps}
 min_batches: 100
 rehearsal: true
 class_weight: null
@@ -15,6 +15,7 @@ data:
   test: []
   label: null
   ignore: []
+  kinds: null
   encoding: utf-8
   decimal: null
   day_first: null
@@ -29,11 +30,12 @@ recipe:
     class_weight: ${class_weight}
   source:
     _target_: priorloop.data.sources.files
-    family: ${recipe.family}
+    style: ${recipe.style}
     train: ${data.train}
     test: ${data.test}
     label: ${data.label}
     ignore: ${data.ignore}
+    kinds: ${data.kinds}
     encoding: ${data.encoding}
     decimal: ${data.decimal}
     day_first: ${data.day_first}

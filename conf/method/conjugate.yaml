@@ -13,6 +13,9 @@ recipe:
     features: ${features}
     bandwidth: ${bandwidth}
     prior_precision: ${prior_precision}
+    drift: ${drift}
+    # The variance that a weight gains with each example.
+    memories: [0, 0.00001, 0.001, 0.1, 10]
   prior:
     _target_: priorloop.methods.ConjugatePrior
   update:
@@ -26,6 +29,7 @@ recipe:
     shuffle: false
     min_steps: 0
   recursion: minibatch
+  closed_form: true
   # Its weights change only when a task ends.
   evaluations: 1
   # It never descends on the loss, so a large one only means that new data is surprising.

@@ -18,6 +18,7 @@ recipe:
   default_decay: {mlp: 0.0001, module: 0.0001}
   default_rehearsal: {mlp: true, module: false}
   chooses_decay: true
+  streamed_batch_size: 250
   default_smoothing: {mlp: 0, module: 0.5}
   default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1}
   network:
@@ -27,6 +28,9 @@ recipe:
     dropout: ${dropout}
     init_sd: ${init_sd}
     prior_precision: ${prior_precision}
+    drift: ${drift}
+    # The share of the precision that goes with each example.
+    memories: [0, 0.0001, 0.001, 0.01]
   prior:
     _target_: priorloop.methods.kronecker_prior
     strength: ${lambda}

@@ -21,6 +21,9 @@ recipe:
     hidden: ${hidden}
     activation: ${activation}
     prior_precision: ${prior_precision}
+    drift: ${drift}
+    # The share of the precision that goes with each example.
+    memories: [0, 0.0001, 0.001, 0.01]
   prior:
     _target_: priorloop.methods.OnlineKroneckerPrior
     damping: ${damping}

@@ -7,11 +7,13 @@ from priorloop.errors import PriorloopError
 
 if TYPE_CHECKING:
     from priorloop.api import Evaluation, Model, Predictions, load, train
+    from priorloop.estimator import Classifier
     from priorloop.training.own_loop import PriorRecursion
     from priorloop.training.recursion import PriorRecursionCallback
 
 __version__ = "0.2.0"
 __all__ = [
+    "Classifier",
     "Evaluation",
     "Model",
     "Predictions",
@@ -21,7 +23,11 @@ __all__ = [
     "load",
     "train",
 ]
-_HOMES = {"PriorRecursion": "training.own_loop", "PriorRecursionCallback": "training.recursion"}
+_HOMES = {
+    "Classifier": "estimator",
+    "PriorRecursion": "training.own_loop",
+    "PriorRecursionCallback": "training.recursion",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,11 +11,10 @@ from torch import nn
 from torch.utils.data import Dataset as TorchDataset
 
 from priorloop.data.dataset import Dataset
-from priorloop.data.encoders import RawEncoder
+from priorloop.data.encoders import RawEncoder, Style
 from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
-from priorloop.data.readers import Chunk, Options
-from priorloop.data.readers.chunk import label_text
+from priorloop.data.readers import Chunk
 from priorloop.data.readers.memory import read_labels, read_memory
 from priorloop.data.schema import Schema
 from priorloop.data.tensors import as_tensor, raw_dataset, read_pairs
@@ -24,16 +23,13 @@ from priorloop.evaluation import Evaluation, Scorer
 from priorloop.models import ModuleModel
 from priorloop.models.module import copy_of
 from priorloop.prediction import ClassWeight, Predictions, Predictor
-from priorloop.settings.keywords import OWN_MODULE, Folder, resolve_keywords
-from priorloop.settings.values import OPTION_KEYS, validate
-from priorloop.storage.archive import holds_checkpoint
+from priorloop.settings.keywords import OWN_MODULE, Folder, by_text, options_of, resolve_for_arrays
+from priorloop.settings.values import validate
 from priorloop.storage.checkpoint import Checkpoint, load_finished
 
 log = logging.getLogger(__name__)
 
 __all__ = ["Evaluation", "Model", "Predictions", "load", "train"]
-
-_COMMAND_LINE_ONLY = ("data", "scenario", "experiment", "init")
 
 
 class Model:
@@ -78,8 +74,8 @@ class Model:
             class_weight: "balanced", or a weight by label, in place of the one that the model was trained with.
             options: How to read `x`, as for `train`.
         """
-        predictor, reading = self._predictor(task), _options(options, only=True)
-        schema, weights = self._checkpoint.schema, validate({"class_weight": _by_text(class_weight)})["class_weight"]
+        predictor, reading = self._predictor(task), options_of(options)
+        schema, weights = self._checkpoint.schema, validate({"class_weight": by_text(class_weight)})["class_weight"]
         if isinstance(x, TorchDataset):
             x = _stacked(read_pairs(x, keep_inputs=True)[0], schema)
         if isinstance(schema.encoder, RawEncoder):
@@ -92,7 +88,7 @@ class Model:
     ) -> Evaluation:
         """Accuracy, NLL, ECE, each class's recall and the confusion matrix. The arguments are `predict`'s."""
         predictions = self.predict(x, task, class_weight, **options)
-        scorer = Scorer(self._predictor(task).names, _options(options))
+        scorer = Scorer(self._predictor(task).names, options_of(options))
         scorer.add(Chunk("y", predictions.entropy, **read_labels(y, len(predictions.entropy))), predictions)
         return scorer.result(self._checkpoint.schema.label_type)
 
@@ -114,9 +110,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `load`, `init=` and the commands all read. It replaces no other kind of file."""
-        if (file := Path(path).expanduser()).is_file() and file.stat().st_size and not holds_checkpoint(file):
-            raise PriorloopError(f"{file} exists, and is no priorloop checkpoint. Choose another name.")
-        self._checkpoint.save(file)
+        self._checkpoint.save_as(Path(path).expanduser())
 
 
 def train(
@@ -166,15 +160,11 @@ def _learn(
         raise PriorloopError(
             "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
         )
-    options = _options(settings)
-    settings = {key: _by_text(value) for key, value in settings.items() if key not in OPTION_KEYS}
     watchers = Watchers.of(settings.pop("callbacks", ()), settings.pop("logger", ()))
-    if unusable := [key for key in settings if key.partition(".")[0] in _COMMAND_LINE_ONLY]:
-        raise PriorloopError(f"{unusable[0]} is for the command line. Here the arrays are the task.")
     schema = origin.schema if origin else None
     raw = schema.raw if schema else module is not None
-    keywords = {"data": "files", "data.train": "x", **({} if module is None else OWN_MODULE), **settings}
-    resolved = resolve_keywords(keywords, origin.config if origin else None, config_dir)
+    keywords = settings if module is None else OWN_MODULE | settings
+    resolved, options = resolve_for_arrays(keywords, origin.config if origin else None, config_dir)
     if raw:
         if settings.get("rehearsal"):
             raise PriorloopError(
@@ -183,7 +173,7 @@ def _learn(
         resolved = resolved.without_rehearsal()
         dataset = raw_dataset(x, y, schema, options)
     else:
-        dataset = _encoded_dataset(x, y, Intake(schema, options, grows=resolved.recipe["family"] == "mlp"), schema)
+        dataset = _encoded_dataset(x, y, Intake(schema, options, Style(**resolved.recipe["source"]["style"])), schema)
     for note in dataset.notes:
         log.info(note)
     (outcome,) = Fit([resolved], dataset, origin, module=module, watchers=watchers).run(evaluate=False)
@@ -204,17 +194,3 @@ def _encoded_dataset(x: Any, y: Any, intake: Intake, schema: Schema | None) -> D
         x = _stacked(inputs, schema)
     intake.add_training(read_memory(x, y, intake.request(labelled=False)))
     return intake.dataset()
-
-
-def _options(keywords: dict[str, Any], only: bool = False) -> Options:
-    for key in keywords.keys() - OPTION_KEYS if only else ():
-        raise PriorloopError(f"there is no option {key}. There are: {', '.join(OPTION_KEYS)}.")
-    given = {key: _by_text(value) for key, value in keywords.items() if key in OPTION_KEYS}
-    if isinstance(given.get("rename"), dict):
-        given["rename"] = {new: label_text(old) for new, old in given["rename"].items()}
-    return Options(**validate({"data": given})["data"]) if given else Options()
-
-
-def _by_text(value: Any) -> Any:
-    """A mapping's labels as text."""
-    return {label_text(label): each for label, each in value.items()} if isinstance(value, dict) else value

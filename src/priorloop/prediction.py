@@ -49,6 +49,7 @@ class Predictor:
 
     def __init__(self, checkpoint: Checkpoint, task: int | None = None, module: nn.Module | None = None) -> None:
         self.schema, self._class_weight = checkpoint.schema, checkpoint.config.get("class_weight")
+        self._drifts = bool(checkpoint.config.get("drift"))
         self.outputs = _head(checkpoint, task)
         self.names = [self.schema.classes[output] for output in self.outputs]
         self.classes = in_type(self.names, self.schema.label_type)
@@ -58,12 +59,12 @@ class Predictor:
             self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
             self._work = self._rows * network.multiplications()
             with threads_for(self._work):
-                self._sampler = network.sampler(randomness.seek("predict"))
+                self._sampler = network.predictive(randomness.seek("predict"))
 
     def __call__(self, chunk: Chunk, options: Options, class_weight: ClassWeight = None) -> Predictions:
         schema = self.schema.under(options)
         cells = schema.encoder.read(chunk, options)
-        if "moved" not in options.allow:
+        if "moved" not in options.allow and not self._drifts:
             check_moves(chunk.source, schema, cells)
         step = self._rows * max(1, rows_per_chunk(schema.width) // self._rows)
         blocks = (cells.part(slice(start, start + step)) for start in range(0, len(chunk), step))

@@ -1,6 +1,6 @@
 """Refusing a file that would damage the model in silence. `data.allow` confirms that it is meant."""
 
-from collections.abc import Sequence
+import logging
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from torch import Tensor
 
 from priorloop.data.encoders import Cells, TableEncoder
 from priorloop.data.encoders.cells import BLANK
-from priorloop.data.history import ENOUGH_VALUES, History, fingerprint, usual_ranges
+from priorloop.data.history import ENOUGH_VALUES, History, fingerprint, liveliness, usual_ranges
 from priorloop.data.schema import Schema
 from priorloop.errors import AlreadyLearntError, PriorloopError, some_of
+
+log = logging.getLogger(__name__)
 
 FEW_CATEGORIES = 50
 ENOUGH_ROWS = 30
@@ -49,7 +51,12 @@ def check_moves(source: object, schema: Schema, cells: Cells, labels: NDArray[np
         return
     numbers = cells.numbers if rows.all() else cells.numbers[rows]
     found = _moved_numbers(history, numbers) | _moved_words(encoder, cells, rows)
-    moves = {encoder.columns[index].name: how for index, how in found.items()}
+    # A column that is constant within each file, such as the month's, is meant to move.
+    filled, varied = history.ranges.numpy()[4:]
+    moves = {encoder.columns[index].name: how for index, how in found.items() if varied[index]}
+    emptied = (encoder.columns[index] for index in np.flatnonzero((filled > 0.5) & (liveliness(cells)[0] == 0)))
+    if len(rows) >= ENOUGH_ROWS and (names := [column.name for column in emptied if column.kind != "ignored"]):
+        log.warning(f"{source}: these columns were mostly filled, and are now all blank or 0: {some_of(names)}.")
     if moves and (labels is not None or 2 * len(moves) <= len(encoder.columns)):
         first, *others = moves
         raise PriorloopError(
@@ -61,7 +68,7 @@ def check_moves(source: object, schema: Schema, cells: Cells, labels: NDArray[np
 
 def _moved_numbers(history: History, numbers: NDArray[Any]) -> dict[int, str]:
     """Most of a column's values lie far off, or most of those that are not 0 are of another size."""
-    low, high, small, large = history.ranges.numpy()
+    low, high, small, large = history.ranges.numpy()[:4]
     new_low, new_high, new_small, new_large = usual_ranges(numbers, outer_share=0.15)
     margin = (high - low) / 2
     shifted = ((new_low > high + margin) | (new_high < low - margin)) & (high > low)
@@ -86,35 +93,59 @@ def _moved_words(encoder: TableEncoder, cells: Cells, rows: NDArray[np.bool_]) -
     return moves
 
 
-def check_new_classes(source: object, classes: Sequence[str], before: int, history: History, moments: Tensor) -> None:
+def check_new_classes(source: object, schema: Schema, before: int, history: History, moments: Tensor) -> None:
     """Refuse a new label whose rows cannot be told from a known class's, as after a renaming.
 
-    Two classes' distance is the mean over inputs of (difference of means)²/variance, less its share from chance.
-    A match must be far closer than known classes are to each other, and have the rows to show it.
+    `moments` are the file's. Classes from number `before` on are new in it.
     """
-    old = history.with_moments(torch.zeros_like(moments)).moments
-    if not old.numel():
+    if not history.moments.numel() or len(schema.classes) == before:
         return
-    known = (old[:, 0, 0] >= ENOUGH_VALUES).nonzero().flatten()
-    arrived = [each for each in range(before, len(classes)) if moments[each, 0, 0] >= 5]
-    for new in arrived if len(known) else ():
-        gaps, chance = _gaps(moments[new], old[known])
-        closest = int((distances := gaps.nanmean(1) - chance).argmin())
-        between, between_chance = _gaps(old[known[closest]], old[known])
-        others = (between.nanmean(1) - between_chance)[known != known[closest]]
-        usual = others.median() if len(others) else 0.2
-        alike = distances[closest] < 0.05 * usual + 1.5 * chance[closest]
-        if alike and chance[closest] < usual and gaps[closest].nan_to_num().max() < 0.25 + 25 * chance[closest]:
-            name, other = classes[new], classes[int(known[closest])]
+    old, compared = (
+        history.with_moments(torch.zeros_like(moments)).moments,
+        torch.ones(moments.shape[2], dtype=torch.bool),
+    )
+    if isinstance(schema.encoder, TableEncoder):
+        compared[schema.encoder.inputs_of_dates()] = False
+    old, moments = old[:, :, compared], moments[:, :, compared]
+    known, present = (each[:, 0, :1].sum(1) >= least for each, least in ((old, ENOUGH_VALUES), (moments, 5)))
+    # What the classes that are in both have moved by is drift, which a renamed one shares.
+    means = [each[known & present, 1] / each[known & present, 0] for each in (moments, old)]
+    drifts = [torch.zeros(()), (means[0] - means[1]).nanmean(0).nan_to_num()]
+
+    def twins(labels: list[int], drift: Tensor) -> dict[str, str]:
+        found = {label: _twin(moments[label], old[known], drift) for label in labels if present[label] and known.any()}
+        pairs = ((label, int(known.nonzero()[twin])) for label, twin in found.items() if twin is not None)
+        return {schema.classes[label]: schema.classes[twin] for label, twin in pairs if label != twin}
+
+    for drift in drifts:
+        if renamed := twins(list(range(before, len(schema.classes))), drift):
+            name, other = next(iter(renamed.items()))
             raise PriorloopError(
                 f"{source}: the new label {name!r} has rows like those of {other!r}. If it is that class, give "
-                f'data.rename="{{{name!r}: {other!r}}}". If it is another, confirm with data.allow=new_labels.'
+                f'data.rename="{twins(list(range(before)), drifts[0]) | renamed}". '
+                "If it is another, confirm with data.allow=new_labels."
             )
 
 
-def _gaps(one: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+def _twin(one: Tensor, known: Tensor, drift: Tensor) -> int | None:
+    """The known class that is far closer than known classes are to each other, if there are the rows to show it.
+
+    A distance is the mean over inputs of (difference of means)²/variance, less its share from chance.
+    """
+    gaps, chance = _gaps(one, known, drift)
+    closest = int((distances := gaps.nanmean(1) - chance).argmin())
+    between, between_chance = _gaps(known[closest], known, torch.zeros(()))
+    others = (between.nanmean(1) - between_chance)[torch.arange(len(known)) != closest]
+    usual, noise = others.median() if len(others) else 0.2, chance[closest]
+    alike = distances[closest] < 0.05 * usual + 1.5 * noise and gaps[closest].nan_to_num().max() < 0.25 + 25 * noise
+    return closest if alike and noise < usual else None
+
+
+def _gaps(one: Tensor, others: Tensor, drift: Tensor) -> tuple[Tensor, Tensor]:
     """From moments: each input's squared standardised gap, NaN where it never varies, and what chance gives."""
     (count, total, squares), (counts, totals, all_squares) = one, others.unbind(1)
     variance = (squares + all_squares) / (count + counts) - ((total + totals) / (count + counts)).square()
-    gaps = (total / count - totals / counts).square() / torch.where(variance > 1e-9, variance, torch.nan)
+    # Classes need not drift by quite the same, so half as much again is allowed.
+    apart = ((total / count - drift - totals / counts).abs() - drift.abs() / 2).clamp(min=0)
+    gaps = apart.square() / torch.where(variance > 1e-9, variance, torch.nan)
     return gaps, 1 / count[0] + 1 / counts[:, 0]

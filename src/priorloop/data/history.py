@@ -35,8 +35,8 @@ class History:
     """By class. It may be shorter than the classes."""
     moments: Tensor = field(default_factory=lambda: torch.zeros(0, 3, 0, dtype=torch.float64))
     """(classes, 3, inputs): Σ 1, Σ x and Σ x² over the rows from users' own data."""
-    ranges: Tensor = field(default_factory=lambda: torch.zeros(4, 0, dtype=torch.float64))
-    """`usual_ranges` over all the files."""
+    ranges: Tensor = field(default_factory=lambda: torch.zeros(6, 0, dtype=torch.float64))
+    """(6, columns): the extremes, over all the files, of `usual_ranges` and then of `liveliness`."""
 
     def after(self, source: object, labels: NDArray[np.int64], hashes: NDArray[np.uint64] | None = None) -> "History":
         counts = np.bincount(labels, minlength=len(self.counts))
@@ -45,9 +45,21 @@ class History:
         update = Update(name, today, len(labels), *((0, []) if hashes is None else fingerprint(hashes)))
         return replace(self, updates=[*self.updates, update], counts=counts.tolist())
 
+    def streamed(self, source: object, counts: list[int]) -> "History":
+        """With the rows that have brought the classes to `counts`. Those from one source share an entry."""
+        if not (rows := sum(counts) - sum(self.counts)):
+            return self
+        update, earlier = (
+            Update(PurePath(str(source)).name, datetime.date.today().isoformat(), rows, 0, []),
+            self.updates,
+        )
+        if earlier and (earlier[-1].source, earlier[-1].digest) == (update.source, 0):
+            update, earlier = update._replace(rows=rows + earlier[-1].rows), earlier[:-1]
+        return replace(self, updates=[*earlier, update], counts=list(counts))
+
     def with_ranges(self, new: NDArray[np.float64]) -> "History":
         old = self.ranges.numpy() if self.ranges.numel() else new
-        ends = np.where(np.arange(4)[:, None] % 2, np.fmax(old, new), np.fmin(old, new))
+        ends = np.where(np.arange(6)[:, None] % 2, np.fmax(old, new), np.fmin(old, new))
         return replace(self, ranges=torch.from_numpy(ends))
 
     def with_moments(self, new: Tensor) -> "History":
@@ -76,6 +88,16 @@ def usual_ranges(numbers: NDArray[Any], outer_share: float) -> NDArray[np.float6
             found = np.take_along_axis(ordered, place.clip(0, len(ordered) - 1)[None], 0)[0]
             ends.append(np.where(count >= ENOUGH_VALUES, found, np.nan))
     return np.array(ends)
+
+
+def liveliness(cells: Cells) -> NDArray[np.float64]:
+    """(2, columns): the share of cells that are neither blank nor 0, and whether those that are not blank vary."""
+    numbers = cells.numbers[:: 1 + len(cells.numbers) // 5000]
+    found = np.array([(np.abs(numbers) > 0).mean(0), np.fmin.reduce(numbers, 0) < np.fmax.reduce(numbers, 0)], float)
+    for (index, _), (codes, vocabulary) in cells.words.items():
+        counts = np.bincount(codes + 1, minlength=len(vocabulary) + 1)[1:] * np.array(list(map(bool, vocabulary)))
+        found[:, index] = np.maximum(found[:, index], [counts.sum() / len(codes), np.count_nonzero(counts) > 1])
+    return found
 
 
 def row_hashes(cells: Cells, labels: NDArray[np.int64]) -> NDArray[np.uint64]:

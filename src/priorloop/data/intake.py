@@ -10,8 +10,8 @@ from torch import Tensor
 
 from priorloop.data import checks
 from priorloop.data.dataset import MAX_HOLDOUT, Dataset, Inputs, Split, encode_all, hold_out
-from priorloop.data.encoders import Cells, PixelEncoder, TableEncoder
-from priorloop.data.history import row_hashes, usual_ranges
+from priorloop.data.encoders import Cells, Style, TableEncoder, first_encoder
+from priorloop.data.history import liveliness, row_hashes, usual_ranges
 from priorloop.data.labels import UNKNOWN, Classes
 from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.chunk import rows_per_chunk
@@ -33,13 +33,15 @@ class Intake:
     `schema` is that of the model being updated, or a data set's own. Published data sets are not `checked`.
     """
 
-    def __init__(self, schema: Schema | None, options: Options, grows: bool = True, checked: bool = True) -> None:
+    def __init__(self, schema: Schema | None, options: Options, style: Style, checked: bool = True) -> None:
         self._schema = schema and schema.under(options)
-        self.options, self.grows, self.checked = options, grows, checked
+        self.options, self.style, self.checked = options, style, checked
         self.classes = Classes(schema.classes if schema else (), options)
         self.notes: list[str] = []
         self._train: list[_File] = []
         self._test: list[_File] = []
+        if options.kinds and schema:
+            raise PriorloopError("data.kinds would change nothing, since a model's first file settles its columns.")
         if options.ignore and schema and not self.request(True).columns:
             raise PriorloopError("data.ignore would change nothing, since this model has no named columns.")
 
@@ -51,14 +53,13 @@ class Intake:
     def request(self, labelled: bool) -> Request:
         if self._schema:
             return self._schema.request(labelled, self.options)
-        return Request(
-            labelled, self.options.label or "label", ignore=self.options.ignore, encoding=self.options.encoding
-        )
+        return Request.of_first(labelled, self.options)
 
     def add_training(self, chunk: Chunk) -> None:
         earlier, known = self._schema or self._first_schema(chunk), len(self.classes.names)
         labels = self.classes.learn(chunk)
-        encoder, cells = earlier.encoder.learn(chunk, self.options)
+        encoder, cells = earlier.encoder.study(chunk, self.options)
+        encoder = encoder.grown_by(cells)
         history, hashes = earlier.history, None
         if self.checked:
             hashes = row_hashes(cells, labels)
@@ -67,7 +68,7 @@ class Intake:
             if "moved" not in self.options.allow:
                 checks.check_moves(chunk.source, earlier, cells, labels)
             if isinstance(encoder, TableEncoder):
-                history = history.with_ranges(usual_ranges(cells.numbers, outer_share=0.01))
+                history = history.with_ranges(np.vstack([usual_ranges(cells.numbers, 0.01), liveliness(cells)]))
         history = history.after(chunk.source, labels, hashes)
         label_type = chunk.label_type if chunk.label_type != "str" or not known else earlier.label_type
         self._schema = Schema(encoder, list(self.classes.names), earlier.label, label_type, history)
@@ -93,7 +94,7 @@ class Intake:
             if self.checked:
                 moments = _moments(inputs, labels, own, len(schema.classes), schema.width)
                 if "new_labels" not in self.options.allow:
-                    checks.check_new_classes(file.source, schema.classes, file.classes_before, history, moments)
+                    checks.check_new_classes(file.source, schema, file.classes_before, history, moments)
                 history = history.with_moments(moments)
             if self._test:
                 test = rows[len(self._train) + index % len(self._test)]
@@ -109,9 +110,7 @@ class Intake:
     def _first_schema(self, chunk: Chunk) -> Schema:
         if self.options.ignore and not chunk.named:
             raise PriorloopError(f"data.ignore would change nothing, since {chunk.source} has no named columns.")
-        is_table = len(chunk.features.shape) == 2
-        encoder = TableEncoder.for_chunk(chunk, self.grows) if is_table else PixelEncoder.for_chunk(chunk)
-        return Schema(encoder, label=self.options.label or "label")
+        return Schema(first_encoder(chunk, self.style, self.options), label=self.options.label or "label")
 
     def _describe(self, chunk: Chunk, earlier: Schema, known: int) -> list[str]:
         encoder, classes, counts = self.schema.encoder, self.classes, Counter(self._train[-1].labels.tolist())

@@ -24,7 +24,7 @@ _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 def _loosely(label: str) -> str:
     """What is left of a label after spreadsheets and typists: Big_Cat. is big cat, and 01 and 1.0 are 1."""
-    key = unicodedata.normalize("NFKC", label).casefold().strip('"').replace("−", "-")
+    key = unicodedata.normalize("NFKC", label).casefold().strip('"\0').replace("−", "-")
     key = re.sub(r"(?<=[^\W\d])[-_\s]+(?=[^\W\d])|\s+", " ", re.sub(r"(?<=[^.])\.$", "", key))
     return re.sub(r"^\+?(-?)0*(\d+?)([.,]0+)?$", r"\1\2", key)
 
@@ -39,6 +39,9 @@ class Classes:
     def __init__(self, known: Sequence[str], options: Options) -> None:
         self.names, self._exact = list(known), options.exact_labels
         self._renamed = {self._key(label_text(new)): label_text(old) for new, old in options.rename.items()}
+        for name, number in self.numbers(self._renamed.values(), renamed=False).items() if known else ():
+            if number == UNKNOWN:
+                raise PriorloopError(f"data.rename: the model has no class {name!r}, only: {some_of(known, 10)}.")
         self.respelt: dict[str, str] = {}
         """The other spellings that were met, with their classes."""
 
@@ -92,13 +95,15 @@ class Classes:
     def _key(self, label: str) -> str:
         return label if self._exact else _loosely(label)
 
-    def numbers(self, labels: Iterable[str]) -> dict[str, int]:
+    def numbers(self, labels: Iterable[str], renamed: bool = True) -> dict[str, int]:
         exact = {name: number for number, name in enumerate(self.names)}
         loose = {self._key(name): number for name, number in exact.items()}
         truths = {_TRUTH.get(key, key): number for key, number in loose.items()}
-        if not self._exact and truths.keys() == {"0", "1"} and loose.keys() != truths.keys():
+        if not self._exact and truths.keys() == {"0", "1"}:
             loose = truths | {word: truths[digit] for word, digit in _TRUTH.items()} | loose
-        names = {label: self._renamed.get(self._key(label), label) for label in dict.fromkeys(labels)}
+        names = {
+            label: self._renamed.get(self._key(label), label) if renamed else label for label in dict.fromkeys(labels)
+        }
         return {label: exact.get(name, loose.get(self._key(name), UNKNOWN)) for label, name in names.items()}
 
 

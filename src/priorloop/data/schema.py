@@ -33,6 +33,11 @@ class Schema:
         return isinstance(self.encoder, RawEncoder)
 
     @property
+    def columns(self) -> int:
+        """A table's. Other examples have none."""
+        return len(self.encoder.columns) if isinstance(self.encoder, TableEncoder) else 0
+
+    @property
     def widest_factor(self) -> float:
         return self.encoder.widest_factor if isinstance(self.encoder, TableEncoder) else math.inf
 

@@ -9,7 +9,7 @@ import torch
 
 from priorloop.data.dataset import Dataset
 from priorloop.data.download import download
-from priorloop.data.encoders import PixelEncoder
+from priorloop.data.encoders import PixelEncoder, Style
 from priorloop.data.intake import Intake
 from priorloop.data.readers import Chunk, Options, Request, gather, read_file
 from priorloop.data.schema import Schema
@@ -38,7 +38,7 @@ def mnist(schema: Schema | None, root: str | None, validation: float, first: int
 
 
 def published(train: Chunk, test: Chunk, schema: Schema, validation: float) -> Dataset:
-    intake = Intake(schema, Options(), checked=False)
+    intake = Intake(schema, Options(), Style(), checked=False)
     intake.add_training(train)
     intake.add_test(test)
     return intake.dataset(validation)
@@ -58,11 +58,11 @@ def files(
     test: Sequence[str],
     validation: float,
     holdout: float,
-    family: str,
+    style: dict[str, Any],
     **options: Any,
 ) -> Dataset:
     """The user's own files, one for each task."""
-    intake = Intake(schema, Options(**options), grows=family == "mlp")
+    intake = Intake(schema, Options(**options), Style(**style))
     for add, paths in ((intake.add_training, train), (intake.add_test, test)):
         for path in paths:
             add(_read(Path(path), intake.request(labelled=True)))
@@ -70,7 +70,7 @@ def files(
 
 
 def _read(path: Path, request: Request) -> Chunk:
-    return gather(read_file(path, request))
+    return gather(read_file(path, replace(request, whole=True)))
 
 
 def _idx_file(folder: Path, name: str) -> Path:

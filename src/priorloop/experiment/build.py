@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from hydra.errors import InstantiationException
@@ -11,6 +11,7 @@ from hydra.utils import instantiate
 from torch import nn
 
 from priorloop import devices
+from priorloop.batch import PASS_ROWS
 from priorloop.data.dataset import Dataset
 from priorloop.data.scenarios import Scenario
 from priorloop.data.schedule import Schedule
@@ -21,9 +22,20 @@ from priorloop.machine import require_memory
 from priorloop.methods import Learner, recipe
 from priorloop.models import MLP
 from priorloop.posteriors.recipe import Blueprint, draw_up, seeded
-from priorloop.randomness import Randomness
+from priorloop.randomness import CPU, Randomness
 from priorloop.settings.model import Settings
 from priorloop.storage.checkpoint import Checkpoint
+
+
+class Past(Protocol):
+    """What a stream must know of the model that it goes on from."""
+
+    @property
+    def tasks(self) -> int: ...
+    @property
+    def seen_classes(self) -> list[int]: ...
+    @property
+    def has_class_gaussians(self) -> bool: ...
 
 
 def _call(part: dict[str, Any], *arguments: object) -> Any:
@@ -62,11 +74,14 @@ def choose_device(settings: Settings) -> torch.device:
 
 
 def load_dataset(settings: Settings, origin: Checkpoint | None) -> Dataset:
-    dataset: Dataset = _call(settings.recipe["source"], origin.schema if origin else None)
+    source = settings.recipe["source"]
+    if settings.config.get("drift") and "allow" in source:
+        source = source | {"allow": [*source["allow"], "moved"]}
+    dataset: Dataset = _call(source, origin.schema if origin else None)
     return dataset
 
 
-def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Checkpoint | None) -> Stream:
+def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Past | None) -> Stream:
     parts, seeds = stack[0].recipe, [settings.seed for settings in stack]
     # Tasks are drawn on the CPU, so that a seed gives the same ones on every device.
     scenario: Scenario = _call(parts["scenario"], dataset, Randomness(seeds))
@@ -85,36 +100,45 @@ def blueprint_for(settings: Settings, schema: Schema, module: nn.Module | None =
     return draw_up(settings.recipe["network"], model, schema, settings.seed, module, bfloat16)
 
 
-def build_learner(stack: Sequence[Settings], blueprint: Blueprint, stream: Stream) -> Learner:
+def build_learner(
+    stack: Sequence[Settings], blueprint: Blueprint, device: torch.device, goes_on: bool, separate_heads: bool = False
+) -> Learner:
+    """One that `goes_on` from a checkpoint has yet to be restored from it."""
     seeds = [settings.seed for settings in stack]
-    network = blueprint.build(Randomness(seeds)).to(stream.device)
-    network.model.to(stream.device)
-    if stream.earlier_tasks and isinstance(network.model, MLP):
+    network = blueprint.build(Randomness(seeds)).to(device)
+    network.model.to(device)
+    if goes_on and isinstance(network.model, MLP):
         network.layers(network.mean)[0].zero_()  # an input that is new starts with no say
-    network.separate_heads = bool(stream.scenario.heads)
-    return recipe.build_learner([settings.recipe for settings in stack], network, Randomness(seeds, stream.device))
+    network.separate_heads = separate_heads
+    return recipe.build_learner([settings.recipe for settings in stack], network, Randomness(seeds, device))
 
 
-def members_that_fit(settings: Settings, blueprint: Blueprint, stream: Stream) -> int:
+def members_that_fit(settings: Settings, blueprint: Blueprint, schema: Schema, stream: Stream | None = None) -> int:
     """How many such jobs the free memory holds. It refuses a job that does not fit alone."""
-    width = stream.scenario.dataset.schema.width
-    rows = stream.largest_minibatch * (2 if stream.replay else 1)
-    kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
-    need = blueprint.footprint(rows, stream.pass_rows) + 8 * kept * width
+    need = blueprint.footprint(PASS_ROWS, PASS_ROWS)
+    if stream:
+        kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
+        rows = stream.largest_minibatch * (2 if stream.replay else 1)
+        need = blueprint.footprint(rows, stream.pass_rows) + 8 * kept * schema.width
+    if settings.recipe["rehearsal"]["wanted"]:
+        gaussians = len(schema.classes) * settings.config["components"] * (settings.config["rank"] + 2)
+        need += 3 * 4 * gaussians * schema.width  # a checkpoint copies them twice
+    what, remedy = "this model's posterior", "Lower batch_size, freeze some layers, or use method=ewc."
     if hidden := settings.recipe["network"].get("hidden"):
-        what, remedy = (
-            f"hidden={hidden} on {width:,} inputs",
-            "Lower hidden, samples or batch_size, or use fewer inputs.",
-        )
-    else:
-        what, remedy = "this model's posterior", "Lower batch_size, freeze some layers, or use method=ewc."
-    return require_memory(what, need, remedy, devices.free_memory(stream.device))
+        what = f"hidden={hidden} on {schema.width:,} inputs"
+        remedy = "Lower hidden, samples, components or batch_size, or use fewer inputs."
+    return require_memory(what, need, remedy, devices.free_memory(stream.device if stream else CPU))
 
 
 def stack_key(settings: Settings) -> str | None:
     """Equal for jobs that differ only in numbers, and so can train as one model. None for a job that trains alone."""
     config, parts = settings.config, settings.recipe
-    if "model" in config or config["trainer"].keys() & {"callbacks", "logger"}:
+    if (
+        "model" in config
+        or config.get("drift")
+        or parts.get("prequential")
+        or config["trainer"].keys() & {"callbacks", "logger"}
+    ):
         return None
     shapes = {name: parts[name] | dict.fromkeys(recipe.per_member_keys(parts[name]), "number") for name in recipe.PARTS}
     shared = [config[key] for key in ("init", "trainer", "cuda_graph", "checkpoint_seconds")]

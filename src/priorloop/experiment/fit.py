@@ -52,11 +52,13 @@ class Fit:
         )
         self.device = build.choose_device(stack[0])
         self.stream = build.build_stream(stack, dataset.to(self.device), origin)
-        blueprint = build.blueprint_for(stack[0], self.stream.scenario.dataset.schema, module)
-        build.members_that_fit(stack[0], blueprint, self.stream)
-        self.learner = build.build_learner(stack, blueprint, self.stream)
+        scenario = self.stream.scenario
+        blueprint = build.blueprint_for(stack[0], schema := scenario.dataset.schema, module)
+        build.members_that_fit(stack[0], blueprint, schema, self.stream)
+        self.learner = build.build_learner(stack, blueprint, self.device, bool(origin), bool(scenario.heads))
         if stored := resumed or ([origin] * len(stack) if origin else []):
-            state.restore(self.learner, self.stream, stored)
+            kept = state.restore(self.learner, schema, stored)
+            self.stream.memory = kept if self.stream.replay else None
         self.records = [checkpoint.record for checkpoint in resumed] or list(records) or [Record() for _ in stack]
         self.start = self.learner.minibatches - (origin.minibatches if origin else 0)
         self.guard = DivergenceGuard(stack[0].recipe["hopeless_loss"])
@@ -97,7 +99,9 @@ class Fit:
         data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
         with (
             torch.autocast(self.device.type, enabled=False),
-            threads_for(len(self.stack) * stream.largest_minibatch * self.learner.network.multiplications()),
+            threads_for(
+                self.learner.network.members * stream.largest_minibatch * self.learner.network.multiplications()
+            ),
             trainer_for(config["trainer"], self.device, callbacks, self.watchers) as trainer,
             contextlib.suppress(AllDivergedError),
         ):
@@ -118,4 +122,11 @@ class Fit:
                 "schedule": [dataclasses.asdict(stage) for stage in self.stream.stages],
             }
             record.scores |= {"treatment": treatment} if (treatment := self.learner.treatment()) else {}
-        return state.snapshot(self.learner, self.stream, member, self.stack[member], record, done == self.stream.length)
+        return state.snapshot(
+            self.learner,
+            state.Place.in_stream(self.stream),
+            member,
+            self.stack[member],
+            record,
+            done == self.stream.length,
+        )

@@ -55,7 +55,7 @@ def publish(job: Job, checkpoint: Checkpoint, tracker: "Tracker | None") -> Resu
         folder / HISTORY_FILE,
         csv_bytes([columns, *([row.get(column) for column in columns] for row in record.history)]),
     )
-    images = draw_figures(record, checkpoint.schema)
+    images = draw_figures(record, checkpoint.schema, checkpoint.network)
     figures = [folder / FIGURES_FOLDER / f"{name}.png" for name in images]
     for path, image in zip(figures, images.values(), strict=True):
         write(path, image)

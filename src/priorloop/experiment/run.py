@@ -10,6 +10,7 @@ from priorloop.errors import DivergenceError
 from priorloop.experiment.build import load_dataset
 from priorloop.experiment.fit import Fit
 from priorloop.experiment.folder import Job, locked
+from priorloop.experiment.prequential import Prequential
 from priorloop.experiment.publish import open_tracker, publish
 from priorloop.storage import checkpoint as checkpoints
 from priorloop.storage.checkpoint import Checkpoint, Record
@@ -20,9 +21,11 @@ log = logging.getLogger(__name__)
 
 def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
     """A job's data, and the model that it goes on from."""
-    init = job.settings.config["init"]
-    origin = checkpoints.load_finished(Path(init)) if init else None
-    return load_dataset(job.settings, origin), origin
+    return load_dataset(job.settings, origin := load_origin(job)), origin
+
+
+def load_origin(job: Job) -> Checkpoint | None:
+    return checkpoints.load_finished(Path(init)) if (init := job.settings.config["init"]) else None
 
 
 def run_job(job: Job) -> Results:
@@ -31,6 +34,12 @@ def run_job(job: Job) -> Results:
     if resumed and resumed[0].finished:
         with open_tracker(job) as tracker:
             return publish(job, resumed[0], tracker)
+    progress = job.settings.config["trainer"]["enable_progress_bar"]
+    if job.settings.recipe.get("prequential"):
+        if isinstance(outcome := _test_then_train(job, progress), DivergenceError):
+            raise outcome
+        with open_tracker(job) as tracker:
+            return publish(job, outcome, tracker)
     dataset, origin = load_inputs(job)
     fit = _first_fit([job], dataset, origin, resumed)
     for note in [f"Resuming after minibatch {fit.start:,} of {fit.stream.length:,}."] if resumed else dataset.notes:
@@ -42,7 +51,6 @@ def run_job(job: Job) -> Results:
             if tracker:
                 tracker.log_history(record.history)
 
-        progress = job.settings.config["trainer"]["enable_progress_bar"]
         (outcome,) = _train([job], fit, dataset, origin, show, progress)
         if isinstance(outcome, DivergenceError):
             raise outcome
@@ -57,6 +65,18 @@ def train_stack(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None
             job.claim_folder()
         outcomes = _train(jobs, _first_fit(jobs, dataset, origin, _stored(jobs)), dataset, origin)
     return [outcome if isinstance(outcome, DivergenceError) else None for outcome in outcomes]
+
+
+def train_on_stream(job: Job) -> DivergenceError | None:
+    with locked(job.folder):
+        return outcome if isinstance(outcome := _test_then_train(job), DivergenceError) else None
+
+
+def _test_then_train(job: Job, progress: bool = False) -> Checkpoint | DivergenceError:
+    run = Prequential(job.settings, load_origin(job), checkpoints.load_if_there(job.checkpoint))
+    job.claim_folder()
+    _keep(job, outcome := run.run(lambda checkpoint: checkpoint.save(job.checkpoint), progress))
+    return outcome
 
 
 def _first_fit(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None, resumed: list[Checkpoint]) -> Fit:

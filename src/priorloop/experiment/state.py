@@ -1,9 +1,11 @@
-"""Moving state between a stack and its members' checkpoints."""
+"""Moving state between a stack and its jobs' checkpoints."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
+from priorloop.data.schema import Schema
 from priorloop.data.stream import Sample, Stream
 from priorloop.errors import PriorloopError
 from priorloop.methods import Learner
@@ -13,45 +15,58 @@ from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
 
 
-def restore(learner: Learner, stream: Stream, checkpoints: Sequence[Checkpoint]) -> None:
-    """Load a checkpoint into each member. A new class's weights keep their initial values, and the first prior."""
+class Place(NamedTuple):
+    """Where a learner stands in its data."""
+
+    schema: Schema
+    seen_classes: list[int]
+    heads: list[list[int]] | None
+    kept: Sample | None
+
+    @classmethod
+    def in_stream(cls, stream: Stream) -> "Place":
+        seen = stream.masks.seen[-1].nonzero().flatten().tolist()
+        return cls(stream.scenario.dataset.schema, seen, stream.scenario.heads, stream.memory)
+
+
+def restore(learner: Learner, schema: Schema, checkpoints: Sequence[Checkpoint]) -> Sample | None:
+    """Load a checkpoint into each job, and return their kept examples.
+
+    A new class's weights keep their initial values, and the first prior.
+    """
     first, model = checkpoints[0], learner.network.model
-    widths = first.schema.width, stream.scenario.dataset.schema.width
     if isinstance(model, ModuleModel):
         first.check_model(model, may_grow=True)
+    states = [each for checkpoint in checkpoints for each in state.by_memory(checkpoint.state_dict)]
     try:
-        state.restore(learner, model, [checkpoint.state_dict for checkpoint in checkpoints], widths=widths)
+        state.restore(learner, model, states, widths=(first.schema.width, schema.width))
     except state.MisfitError:
         raise PriorloopError(
             f"{first.source} does not fit method={first.config['method']} with these settings."
         ) from None
     learner.minibatches, learner.tasks = first.minibatches, first.tasks
-    if stream.replay and checkpoints[0].replay:
-        kept = zip(*(checkpoint.replay for checkpoint in checkpoints), strict=True)
-        inputs, labels = (torch.stack(tensors).to(stream.device) for tensors in kept)
-        stream.memory = Sample(state.with_new_inputs(inputs, -1, widths[1] - widths[0]), labels)
+    if not first.replay:
+        return None
+    kept = zip(*(checkpoint.replay for checkpoint in checkpoints), strict=True)
+    inputs, labels = (torch.stack(tensors).to(learner.randomness.device) for tensors in kept)
+    return Sample(state.with_new_inputs(inputs, -1, schema.width - first.schema.width), labels)
 
 
 def snapshot(
-    learner: Learner,
-    stream: Stream,
-    member: int,
-    settings: Settings,
-    record: Record,
-    finished: bool,
+    learner: Learner, place: Place, job: int, settings: Settings, record: Record, finished: bool
 ) -> Checkpoint:
-    """One member's checkpoint."""
-    model = learner.network.model
+    network, model = learner.network, learner.network.model
+    members = range(network.members) if network.memories else [job]
     return Checkpoint(
         config=settings.config,
         network=settings.recipe["network"],
         model=settings.recipe["model"]
         | ({"frozen": model.frozen_digest(), "layers": model.layer_types()} if isinstance(model, ModuleModel) else {}),
-        schema=stream.scenario.dataset.schema,
-        seen_classes=stream.masks.seen[-1].nonzero().flatten().tolist(),
-        heads=stream.scenario.heads,
-        state_dict=state.export(learner, model, member),
-        replay=[tensor[member % len(tensor)].to("cpu", copy=True) for tensor in stream.memory or ()],
+        schema=place.schema,
+        seen_classes=place.seen_classes,
+        heads=place.heads,
+        state_dict=state.join_memories([state.export(learner, model, member) for member in members]),
+        replay=[tensor[job % len(tensor)].to("cpu", copy=True) for tensor in place.kept or ()],
         minibatches=learner.minibatches,
         tasks=learner.tasks,
         finished=finished,

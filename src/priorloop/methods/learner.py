@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from priorloop.batch import Batch, Preview
+from priorloop.methods.drift import Fading
 from priorloop.methods.losses import Likelihood
-from priorloop.methods.parts import Loss, Prior, Step, Update
+from priorloop.methods.parts import Loss, Part, Prior, Step, Update
 from priorloop.methods.rehearsal import Rehearsal
 from priorloop.models import MLP, ModuleModel
 from priorloop.models.module import running_norms
-from priorloop.posteriors import Posterior
+from priorloop.posteriors import KroneckerPosterior, Posterior
 from priorloop.randomness import Randomness
 
 
@@ -40,7 +41,9 @@ class Learner(nn.Module):
         super().__init__()
         self.network, self.prior, self.update, self.loss = network, prior, update, loss or Likelihood(network)
         self.rehearsal = rehearsal or Rehearsal(network)
-        self._parts = (prior, update, self.loss, self.rehearsal)
+        self._parts: list[Part[Any]] = [prior, update, self.loss, self.rehearsal]
+        if network.memories and isinstance(network, KroneckerPosterior):
+            self._parts.append(Fading(network, by_task=recursion == "task"))
         self.randomness, self.recursion, self.steps, self.warm_start = randomness, recursion, steps, warm_start
         self.minibatches = self.tasks = 0
         """How many it has learnt in its whole life."""

@@ -35,6 +35,7 @@ def per_member_keys(part: dict[str, Any]) -> list[str]:
 def build_learner(recipes: Sequence[Recipe], network: Posterior, randomness: Randomness) -> Learner:
     """The `network` must be on the device already."""
     recipe, device = recipes[0], randomness.device
+    recipes = [recipe] * network.members if network.memories else recipes
 
     def build(name: str) -> Any:
         arguments = {key: value for key, value in recipe[name].items() if key != "_target_"}

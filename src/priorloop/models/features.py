@@ -1,4 +1,7 @@
-"""Fixed random hidden layers. Each maps (members, inputs + 1, examples) to (members, width, examples)."""
+"""Fixed random hidden layers. Each maps (members, inputs + 1, examples) to (members, width + 1, examples).
+
+The last row of each is the bias's 1.
+"""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +28,33 @@ class FourierFeatures(nn.Module):
         self.projection = nn.Buffer(projection.expand(randomness.members, -1, -1).clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return product(self.projection, inputs).cos_()
+        return _with_bias(product(self.projection, inputs).cos_())
+
+
+class TableFeatures(nn.Module):
+    """Fourier features, and then the inputs themselves, which follow a trend where cosines cannot.
+
+    An input's random directions do not depend on how many come after it, since a table gains inputs as it goes.
+    """
+
+    FOURIER_ENERGY, LINEAR_ENERGY = 10, 40
+    VARIANCE_A_COLUMN = 0.2
+
+    def __init__(self, inputs: int, width: int, bandwidth: float, columns: int, randomness: Randomness) -> None:
+        super().__init__()
+        count, spread = width - inputs, math.sqrt(min(50, self.VARIANCE_A_COLUMN * columns))
+        phases = 2 * math.pi * randomness.uniform(count, 1)
+        projection = torch.cat([randomness.normal(inputs + 1, count)[:, :-1].mT * (bandwidth / spread), phases], 2)
+        # Members with one seed share it.
+        self.projection = nn.Buffer(projection.contiguous())
+        scales = [math.sqrt(2 * self.FOURIER_ENERGY / count)] * count + [
+            math.sqrt(self.LINEAR_ENERGY) / spread
+        ] * inputs
+        self.scales = nn.Buffer(torch.tensor([*scales, 1])[:, None], persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        waves = product(self.projection, inputs).cos_()
+        return torch.cat([waves, inputs.expand(len(waves), -1, -1)], 1).mul_(self.scales)
 
 
 class PatchFeatures(nn.Module):
@@ -51,11 +80,16 @@ class PatchFeatures(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         images = inputs.mT[:, :, :-1].unflatten(2, self.shape).contiguous().movedim(-1, 2)
         images = images.expand(len(self.filters), *images.shape[1:])
-        return torch.stack([self._pool(*member) for member in zip(images, self.filters, self.biases, strict=True)])
+        members = zip(images, self.filters, self.biases, strict=True)
+        return _with_bias(torch.stack([self._pool(*member) for member in members]))
 
     def _pool(self, images: Tensor, filters: Tensor, biases: Tensor) -> Tensor:
         responses = nn.functional.conv2d(images, filters, biases, stride=2, padding=1).relu_()
         return nn.functional.adaptive_avg_pool2d(responses, self.GRID).sqrt_().flatten(1)[:, : self.width].T
 
 
-FEATURES = {"fourier": FourierFeatures, "patches": PatchFeatures}
+def _with_bias(features: Tensor) -> Tensor:
+    return nn.functional.pad(features, (0, 0, 0, 1), value=1)
+
+
+FEATURES = {"auto": FourierFeatures, "fourier": FourierFeatures, "patches": PatchFeatures}

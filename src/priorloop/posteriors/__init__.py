@@ -1,8 +1,16 @@
 """A posterior holds a model and a distribution over its weights: all that prediction needs."""
 
 from priorloop.posteriors.gaussian import GaussianPosterior
+from priorloop.posteriors.kalman import KalmanPosterior
 from priorloop.posteriors.kronecker import KroneckerPosterior
-from priorloop.posteriors.linear import LinearPosterior
+from priorloop.posteriors.linear import FeaturePosterior, LinearPosterior
 from priorloop.posteriors.point import Posterior
 
-__all__ = ["GaussianPosterior", "KroneckerPosterior", "LinearPosterior", "Posterior"]
+__all__ = [
+    "FeaturePosterior",
+    "GaussianPosterior",
+    "KalmanPosterior",
+    "KroneckerPosterior",
+    "LinearPosterior",
+    "Posterior",
+]

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from priorloop.models import Block, Model, Trace
+from priorloop.posteriors.memories import Memories
 from priorloop.randomness import Randomness
 
 PREDICTIVE_SAMPLES = 32
@@ -23,6 +24,8 @@ class Posterior(nn.Module):
         self.model, self.members = model, randomness.members
         mean = model.initial_weights(randomness).expand(self.members, -1)
         self.theta = nn.Parameter(mean[:, None].clone(), requires_grad=False)
+        self.memories: Memories | None = None
+        """Where there are any, the members are one job's, and their answers are mixed."""
         self.separate_heads = False
         """Whether each task's classes compete only among themselves."""
         self.rehearsed = False
@@ -51,6 +54,26 @@ class Posterior(nn.Module):
     def logits(self, inputs: Tensor) -> Tensor:
         """The mean weights' logits alone."""
         return self.model.logits(self.mean, inputs)
+
+    def answer(self, inputs: Tensor) -> Tensor:
+        """Each job's logits, under the mean weights."""
+        return self.mixed(self.logits(inputs))
+
+    def tempered(self, inputs: Tensor) -> Tensor:
+        """The same, softened by whatever uncertainty costs nothing to know."""
+        return self.answer(inputs)
+
+    def predictive(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
+        """Each job's `sampler`."""
+        sampler = self.sampler(randomness)
+        return lambda inputs: self.mixed(sampler(inputs)).float()
+
+    def mixed(self, logits: Tensor) -> Tensor:
+        return logits if self.memories is None else self.memories.mix(logits)
+
+    def by_job(self, values: Tensor) -> Tensor:
+        """From a row for each member to one for each job, which is its best memory's."""
+        return values if self.memories is None else values[self.memories.loss.argmin()][None]
 
     def training_pass(self, inputs: Tensor, randomness: Randomness, sampled: bool = True) -> Trace:
         """The pass that gradients are taken through. Unless `sampled`, it is through the mean weights."""

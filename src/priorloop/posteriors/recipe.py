@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from priorloop.errors import PriorloopError
 from priorloop.models import BUILT_IN, MLP, Model, ModuleModel
 from priorloop.models.module import copy_of
-from priorloop.posteriors import GaussianPosterior, KroneckerPosterior, LinearPosterior, Posterior
+from priorloop.posteriors import GaussianPosterior, KalmanPosterior, KroneckerPosterior, LinearPosterior, Posterior
+from priorloop.posteriors.memories import Memories
 from priorloop.randomness import Randomness
 
 POSTERIORS: dict[str, type[Posterior]] = {
@@ -34,6 +35,8 @@ class Examples(Protocol):
     @property
     def module_shape(self) -> tuple[int, ...]: ...
     @property
+    def columns(self) -> int: ...
+    @property
     def widest_factor(self) -> float: ...
     def for_module(self, inputs: Tensor) -> Tensor: ...
     def placeholder(self) -> Tensor: ...
@@ -46,19 +49,28 @@ class Blueprint:
     model: Model
     kind: type[Posterior]
     arguments: dict[str, Any]
+    memories: Sequence[float] = ()
+    """Each member's rate of forgetting, for a job that drifts."""
 
     @classmethod
     def of(cls, network: dict[str, Any], model: Model) -> "Blueprint":
         """`network` holds the posterior's `kind` and its arguments."""
-        arguments = {key: value for key, value in network.items() if key not in ("kind", *MLP_KEYS)}
-        return cls(model, POSTERIORS[network["kind"]], arguments)
+        arguments = {
+            key: value for key, value in network.items() if key not in ("kind", "drift", "memories", *MLP_KEYS)
+        }
+        kind, memories = POSTERIORS[network["kind"]], network["memories"] if network.get("drift") else ()
+        return cls(model, KalmanPosterior if memories and kind is LinearPosterior else kind, arguments, memories)
 
     def footprint(self, rows: int, pass_rows: int) -> int:
-        """In bytes, for one member."""
-        return 4 * self.kind.footprint(self.model, rows, pass_rows, **self.arguments)
+        """In bytes, for one job."""
+        return 4 * max(1, len(self.memories)) * self.kind.footprint(self.model, rows, pass_rows, **self.arguments)
 
     def build(self, randomness: Randomness) -> Posterior:
-        return self.kind(self.model, randomness, **self.arguments)
+        if not self.memories:
+            return self.kind(self.model, randomness, **self.arguments)
+        network = self.kind(self.model, Randomness([*randomness.seeds] * len(self.memories)), **self.arguments)
+        network.memories = Memories(self.memories)
+        return network
 
 
 def draw_up(
@@ -83,9 +95,12 @@ def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
         model = MLP(data.shape, classes, **mlp)
         model.widest_factor = data.widest_factor
         return Blueprint.of(network, model)
-    if len(mlp["hidden"]) != 1:
-        raise PriorloopError(f"hidden={mlp['hidden']}: random features have exactly one hidden layer.")
-    return Blueprint.of(network | {"shape": data.shape}, MLP(mlp["hidden"], classes, hidden=[], init_scale=0))
+    columns = data.columns if network["features"] == "auto" else 0
+    hidden = [min(max(96, 8 * columns), 2000) if columns else 2000] if mlp["hidden"] == "auto" else mlp["hidden"]
+    if len(hidden) != 1:
+        raise PriorloopError(f"hidden={hidden}: random features have exactly one hidden layer.")
+    head = MLP([hidden[0] + (data.shape[0] if columns else 0)], classes, hidden=[], init_scale=0)
+    return Blueprint.of(network | {"shape": data.shape, "columns": columns}, head)
 
 
 def _built_in(model: dict[str, Any], data: Examples, seed: int) -> nn.Module:

@@ -12,8 +12,8 @@ State = Mapping[str, Tensor]
 STATISTICS = "model."
 _OPTIONAL = ("rehearsal.", "prior.evidence.")
 """State that a later task may switch on or off."""
-_INPUTS_LAST = re.compile(r".*:layer1|.*\.projection")
-_INPUTS_SQUARED = re.compile(r".*\.\[layer1\](\.inputs)?")
+_INPUTS_LAST = re.compile(r".*:layer1|network\.(shift|hidden_layer\.projection)")
+_INPUTS_SQUARED = re.compile(r".*\.\[layer1\](\.inputs)?|network\.(scatter|covariance)")
 
 
 class MisfitError(Exception):
@@ -71,19 +71,35 @@ def with_new_inputs(tensor: Tensor, axis: int, count: int) -> Tensor:
 
 def _widened(stored: State, fresh: State, old: int, new: int) -> State:
     """A new input was 0 in every example so far. Its sums are 0, and its weights keep their `fresh` values."""
-    state = dict(stored)
+    state, added = dict(stored), new - old
     for name in (name for name in stored.keys() & fresh.keys() if not name.startswith(_OPTIONAL)):
         tensor, place = stored[name], fresh[name]
-        axes = [axis for axis, size in enumerate(tensor.shape) if size == old + 1]
-        if _INPUTS_LAST.fullmatch(name) and tensor.shape[-1] < place.shape[-1]:
-            state[name] = with_new_inputs(tensor, -1, new - old)
-            state[name][..., old:new] = place[tuple(map(slice, tensor.shape[:-1]))][..., old:new]
-        elif _INPUTS_SQUARED.fullmatch(name) or (not place.numel() and len(axes) == 1):
-            for axis in axes:
-                state[name] = with_new_inputs(state[name], axis, new - old)
-            if place.shape[0] == 1 < len(tensor):  # the factor has grown too wide to keep whole
-                state[name] = state[name].diagonal()[None]
+        if not place.numel():  # it is a part's own memory, in which an axis of this length can only be the inputs
+            axes = [axis for axis, size in enumerate(tensor.shape) if size == old + 1]
+            state[name] = with_new_inputs(tensor, axes[0], added) if len(axes) == 1 else tensor
+        elif tensor.ndim and tensor.shape[-1] < place.shape[-1]:
+            earlier = torch.cat([torch.arange(tensor.shape[-1] - 1), torch.tensor([place.shape[-1] - 1])])
+            squared = _INPUTS_SQUARED.fullmatch(name)
+            if squared and len(place) > 1:
+                state[name] = place.index_put((earlier[:, None], earlier), tensor)
+            elif squared or _INPUTS_LAST.fullmatch(name):
+                # A factor may have grown too wide to keep whole.
+                tensor = tensor.diagonal()[None] if squared and len(tensor) > 1 else tensor
+                state[name] = place[tuple(map(slice, tensor.shape[:-1]))].index_copy(-1, earlier, tensor)
     return state
+
+
+def join_memories(states: Sequence[State]) -> dict[str, Tensor]:
+    """One job's members. The first, which never forgets, keeps the plain names."""
+    return {f"{n}/{name}" if n else name: each for n, state in enumerate(states) for name, each in state.items()}
+
+
+def by_memory(joined: State) -> list[State]:
+    states: dict[int, dict[str, Tensor]] = {}
+    for name, tensor in joined.items():
+        number, rest = re.fullmatch(r"(?:(\d+)/)?(.*)", name, re.DOTALL).groups()  # type: ignore[union-attr]
+        states.setdefault(int(number or 0), {})[rest] = tensor
+    return [states[number] for number in sorted(states)]
 
 
 def key_of(block: Block) -> str:

@@ -1,6 +1,7 @@
 """A run's figures. Margins are fixed, since automatic layout would draw each figure twice."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -23,8 +24,11 @@ COST_TERMS = {
 }
 
 
-def draw_figures(record: Record, schema: Schema) -> dict[str, bytes]:
+def draw_figures(record: Record, schema: Schema, network: dict[str, Any]) -> dict[str, bytes]:
     """Each figure as a PNG, by name."""
+    if record.tally:
+        with house_style():
+            return {"accuracy": png(_stream(record, network["memories"] if network.get("drift") else []))}
     units = schema.classes if record.units_are_classes else None
     with house_style():
         figures = {"accuracy": _accuracy(record), "cost": _cost(record), "matrix": _matrix(record)}
@@ -77,6 +81,31 @@ def _accuracy(record: Record) -> Figure:
     axes.vlines(record.boundaries[:-1], 0, 100, colors="0.75", linestyles=":", lw=1)
     figure.text(0.47, 0.95, "Accuracy on each task (dotted lines are task boundaries)", ha="center", size=11)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def _stream(record: Record, memories: Sequence[float]) -> Figure:
+    figure = Figure((8, 5.2 if memories else 3.8), layout="constrained")
+    panels = figure.subplots(
+        2 if memories else 1, squeeze=False, sharex=True, height_ratios=[2, 1][: 1 + bool(memories)]
+    )[:, 0]
+    curves = {
+        "majority": ("Majority", "0.75"),
+        "repeat_last_label": ("Repeat the last label", "C1"),
+        "accuracy": ("The model", "C0"),
+    }
+    for column, (name, colour) in curves.items():
+        steps, values = _curve(record, column)
+        label = f"{name}: {record.scores['prequential'][column]:.1%}"
+        panels[0].plot(steps, 100 * np.array(values), color=colour, lw=1.6 if column == "accuracy" else 1, label=label)
+    panels[0].set(ylabel="Accuracy in a window (%)", ylim=(None, 100.5))
+    figure.legend(loc="outside upper center", ncols=3, reverse=True, title="Each row is predicted before it is learnt")
+    if memories:
+        panels[1].plot(*_curve(record, "memory"), color="C2", lw=1.3)
+        panels[1].set_yticks(range(len(memories)), [f"{rate:g}" if rate else "never" for rate in memories])
+        panels[1].set(ylabel="Chosen memory's\nrate of forgetting", ylim=(-0.2, len(memories) - 0.8))
+    panels[-1].set_xlabel("Rows")
+    panels[-1].xaxis.set_major_formatter("{x:,.0f}")
     return figure
 
 

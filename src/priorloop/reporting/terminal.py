@@ -12,6 +12,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def results_table(results: Results) -> str:
+    if scores := results.get("prequential"):
+        names = {"accuracy": "The model", "repeat_last_label": "Repeat the last label", "majority": "Majority"}
+        lines = table(["Test, then train", "Accuracy"], [[name, f"{scores[key]:.2%}"] for key, name in names.items()])
+        measures = f"NLL {scores['nll']:.3f}, ECE {results['average_ece']:.2%}"
+        return f"{lines}\n{measures}, over {scores['rows']:,} rows in {results['train_seconds']:.1f} s."
     matrix = results["accuracy"]
     rows = [
         [str(task + 1), f"{matrix[task][task]:.2%}", f"{matrix[-1][task]:.2%}", f"{nll:.3f}", f"{ece:.2%}"]

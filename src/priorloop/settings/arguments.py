@@ -7,7 +7,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 GROUPS = ("method", "scenario", "data", "model", "logger", "experiment")
 PATH_KEYS = ("init", "data.root", "data.train", "data.test", "data.label", "data.ignore")
-MAPPING_KEYS = ("data.rename", "class_weight")
+MAPPING_KEYS = ("data.rename", "data.kinds", "class_weight")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 
 

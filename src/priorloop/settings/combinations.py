@@ -4,7 +4,8 @@ from typing import Any
 
 from priorloop.errors import PriorloopError
 
-FIXED_BY_INIT = ("method", "hidden", "activation", "features", "bandwidth", "sigma0", "init_sd", "init_scale")
+FIXED_BY_INIT = ("method", "hidden", "activation", "features", "bandwidth", "sigma0", "init_sd", "init_scale", "drift")
+TEST_KEYS = {"data.test", "data.holdout", "data.validation"}
 FIXED_OUTPUTS = ("split_task", "split_domain")
 
 
@@ -26,6 +27,14 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
         raise PriorloopError(f"decay=auto: {method} needs a number.")
     if values.get("rehearsal") and values["cuda_graph"] and recipe["recursion"] == "minibatch":
         raise PriorloopError("cuda_graph=true needs rehearsal=false here, since draws come and go with the minibatch.")
+    if values.get("hidden") == "auto" and not recipe.get("closed_form"):
+        raise PriorloopError(f"hidden=auto: {method} needs a width.")
+    if values.get("drift") and ("model" in values or values["cuda_graph"]):
+        raise PriorloopError("drift=true trains several memories as one stack, so it takes no module or CUDA graph.")
+    if recipe.get("prequential") and (values["data"]["name"] != "files" or typed & TEST_KEYS):
+        raise PriorloopError(
+            "scenario=prequential tests on every row of data.train. Give data=files, and no test rows."
+        )
     train, test = values["data"].get("train"), values["data"].get("test", [])
     if train == []:
         raise PriorloopError("data=files needs data.train=FILE, or data.train=[A,B] for a task per file.")
@@ -51,9 +60,9 @@ def check_origin(values: dict[str, Any], recipe: dict[str, Any], typed: set[str]
         raise PriorloopError(f"model={ours}: the model to go on from is {theirs}. {remedy}")
     check_same_arguments(values.get("model", {}), origin.get("model", {}))
     for key in FIXED_BY_INIT:
-        if values.get(key) != origin.get(key):
+        if (values.get(key) or None) != (origin.get(key) or None):
             raise PriorloopError(
-                f"{key}={values.get(key)}: the model to go on from has {key}={origin.get(key)}. Drop the key."
+                f"{key}={values.get(key)}: the model to go on from has {key}={origin.get(key, False)}. Drop the key."
             )
     if reason := recipe.get("refuses", {}).get("init"):
         raise PriorloopError(f"a model of method={values['method']} cannot be updated: {reason}.")

@@ -114,6 +114,8 @@ def _settle(
     for key, rule in SIZE_RULES.items():
         if key in typed and rule not in typed:
             config[rule] = 0
+    if config.drift and "rehearsal" not in typed:  # it would hold on to the old mix of classes
+        config.rehearsal = False
     if not config.rehearsal:
         used -= REHEARSAL_KEYS
         raw["rehearsal"] |= dict.fromkeys(REHEARSAL_KEYS, 0)
@@ -150,6 +152,7 @@ def _recipe_for_module(config: DictConfig, own: bool) -> Any:
     config.activation, config.recipe.family = "relu", "module"
     raw = _unresolved(config.recipe)
     raw["network"] = {key: value for key, value in raw["network"].items() if key not in MLP_KEYS}
+    raw["style"]["grows"] = False
     raw["stream"] |= {"pass_rows": "${batch_size}", "absorbed_examples": "${absorbed_examples}"}
     return raw | ({"model": {"name": "own"}} if own else {})
 

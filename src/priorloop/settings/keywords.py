@@ -7,12 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from priorloop.data.readers.chunk import Options, label_text
 from priorloop.errors import PriorloopError
 from priorloop.settings.arguments import prepare, quote
 from priorloop.settings.compose import hydra_session, resolve
 from priorloop.settings.model import Settings
+from priorloop.settings.values import OPTION_KEYS, validate
 
 Folder = str | os.PathLike[str] | None
+_COMMAND_LINE_ONLY = ("data", "scenario", "experiment", "init")
 OWN_MODULE = {"model.name": "own"}
 
 
@@ -25,6 +28,32 @@ def resolve_keywords(keywords: dict[str, Any], inherited: dict[str, Any] | None,
         raise PriorloopError(f"config_dir={config_dir}: there is no such folder.")
     # Its files may be edited between calls, so nothing is cached.
     return _resolve.__wrapped__((*overrides, f"hydra.searchpath=[{quote(f'file://{folder}')}]"), json.dumps(inherited))
+
+
+def resolve_for_arrays(
+    keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder = None
+) -> tuple[Settings, Options]:
+    """The settings of a task that is given in memory, and how to read it."""
+    if unusable := [key for key in keywords if key.partition(".")[0] in _COMMAND_LINE_ONLY]:
+        raise PriorloopError(f"{unusable[0]} is for the command line. Here the arrays are the task.")
+    others = {key: by_text(value) for key, value in keywords.items() if key not in OPTION_KEYS}
+    settings = resolve_keywords({"data": "files", "data.train": "x", **others}, inherited, config_dir)
+    options = options_of({key: value for key, value in keywords.items() if key in OPTION_KEYS})
+    return settings, options.allowing("moved") if settings.config.get("drift") else options
+
+
+def options_of(keywords: dict[str, Any]) -> Options:
+    for key in keywords.keys() - OPTION_KEYS:
+        raise PriorloopError(f"there is no option {key}. There are: {', '.join(OPTION_KEYS)}.")
+    given = {key: list(value) if isinstance(value, tuple) else by_text(value) for key, value in keywords.items()}
+    if isinstance(given.get("rename"), dict):
+        given["rename"] = {new: label_text(old) for new, old in given["rename"].items()}
+    return Options(**validate({"data": given})["data"]) if given else Options()
+
+
+def by_text(value: Any) -> Any:
+    """A mapping's labels as text."""
+    return {label_text(label): each for label, each in value.items()} if isinstance(value, dict) else value
 
 
 def resolve_for_own_loop(keywords: dict[str, Any], config_dir: Folder) -> Settings:

@@ -5,7 +5,7 @@ from typing import Any
 
 COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
-SWITCHES = ("flip", "crop", "at_once", "smoothing", "rehearsal", "class_weight")
+SWITCHES = ("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "class_weight")
 """Keys that say nothing when they are off, so that a run is the same with or without them."""
 
 

@@ -67,6 +67,9 @@ class _Options(_Strict):
 
     label: Text | None = None
     ignore: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    kinds: Annotated[
+        dict[Text, Literal["numbers", "categories", "dates"]], BeforeValidator(lambda value: _as_mapping(value or {}))
+    ] = {}
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     decimal: Literal["point", "comma"] | None = None
     day_first: bool | None = None
@@ -121,6 +124,7 @@ class _Values(_Strict):
     min_steps: Whole = 0
     min_batches: Whole = 0
     replay: Whole = 0
+    drift: bool = False
     rehearsal: bool = False
     components: Annotated[Count, Field(le=1000)] = 1
     rank: Annotated[Count, Field(le=1000)] = 1
@@ -130,9 +134,9 @@ class _Values(_Strict):
     crop: Annotated[Whole, Field(le=1000)] = 0
     absorbed_examples: Count | None = None
 
-    hidden: Annotated[list[Count], BeforeValidator(_as_list), Field(max_length=100)] = []
+    hidden: Annotated[list[Count], BeforeValidator(_as_list), Field(max_length=100)] | Literal["auto"] = []
     activation: Literal["sigmoid", "relu", "tanh"] = "sigmoid"
-    features: Literal["fourier", "patches"] = "fourier"
+    features: Literal["fourier", "patches", "auto"] = "fourier"
     samples: Count = 1
     sigma0: Positive = 1
     init_sd: Positive | None = None

@@ -16,9 +16,9 @@ from priorloop.errors import PriorloopError
 from priorloop.models import Model, ModuleModel
 from priorloop.posteriors import Posterior
 from priorloop.posteriors.recipe import POSTERIORS, draw_up
-from priorloop.posteriors.state import STATISTICS, MisfitError, restore
+from priorloop.posteriors.state import STATISTICS, MisfitError, by_memory, restore
 from priorloop.randomness import Randomness
-from priorloop.storage.archive import check_archive, damaged
+from priorloop.storage.archive import check_archive, damaged, holds_checkpoint
 from priorloop.storage.atomic import write
 from priorloop.storage.migration import MIGRATIONS
 from priorloop.storage.results import check_version
@@ -44,6 +44,8 @@ class Record:
     train_seconds: float = 0.0
     before_learning: dict[int, float] = field(default_factory=dict)
     """By task, the accuracy on all of a file's rows just before it was learnt."""
+    tally: dict[str, Any] = field(default_factory=dict)
+    """A prequential run's sums."""
 
 
 @dataclass
@@ -86,16 +88,16 @@ class Checkpoint:
                 if module is None
                 else f"{self.source} is of priorloop's own {self.model['name']}. Remove model=."
             )
-        own = {
-            name.removeprefix("network."): each
-            for name, each in self.state_dict.items()
-            if name.startswith(("network.", STATISTICS))
-        }
+        wanted = ("network.", STATISTICS)
+        states = [
+            {name.removeprefix("network."): each for name, each in state.items() if name.startswith(wanted)}
+            for state in by_memory(self.state_dict)
+        ]
         try:
             blueprint = draw_up(self.network, self.model, self.schema, self.config["seed"], module)
             self.check_model(blueprint.model, may_grow=False)
             network = blueprint.build(Randomness([0]))
-            restore(network, network.model, [own])
+            restore(network, network.model, states)
         except (MisfitError, KeyError, TypeError, ValueError, RuntimeError):
             raise damaged(self.source) from None
         return network
@@ -125,6 +127,12 @@ class Checkpoint:
 
     def _other_architecture(self, name: str, there: str, here: str) -> PriorloopError:
         return PriorloopError(f"{self.source} is of another architecture: {name} is {there} there, and {here} here.")
+
+    def save_as(self, path: Path) -> None:
+        """For a name that the user gives, which may be another file's."""
+        if path.is_file() and path.stat().st_size and not holds_checkpoint(path):
+            raise PriorloopError(f"{path} exists, and is no priorloop checkpoint. Choose another name.")
+        self.save(path)
 
     def save(self, path: Path) -> None:
         """Only its owner may read a new checkpoint, since one can reveal rows."""
@@ -171,8 +179,13 @@ def _check_contents(content: dict[str, Any], file_size: int) -> None:
     network, described = content["network"], content["schema"].get("encoder", content["schema"])
     width = described["width"] if "width" in described else math.prod(described["shape"])
     claimed = sum(tensor.numel() for tensor in content["state_dict"].values())
-    first_layer = width * next(iter(network.get("hidden", ())), 0)
-    if network["kind"] not in POSTERIORS or width > MAX_FEATURES or max(claimed, first_layer / 100) > file_size:
+    first_layer = width * next(iter(() if network.get("hidden") == "auto" else network.get("hidden", ())), 0)
+    if (
+        network["kind"] not in POSTERIORS
+        or width > MAX_FEATURES
+        or max(claimed, first_layer / 100) > file_size
+        or len(network.get("memories", ())) > 20
+    ):
         raise ValueError
 
 

@@ -44,6 +44,7 @@ def _schema_of_format_2(schema: Content) -> Content:
                 {"name": name, "kind": "numbers", "whole": False} for name in names or map(str, range(1, shape[0] + 1))
             ],
             "named": bool(names),
+            "style": (),
             "width": shape[0],
             "ramps": (
                 torch.stack([shift - 30 / scale, shift + 30 / scale, shift, scale])[:, order],

@@ -30,7 +30,7 @@ class DivergenceGuard(StreamCallback):
             healthy[:, -1] &= network.theta.square().sum((1, 2)).isfinite()
             before = (position.number + 1) * module.learner.steps - len(module.losses)
             for member, step in (~healthy).nonzero().tolist():
-                self.diverged.setdefault(member, before + step + 1)
+                self.diverged.setdefault(0 if network.memories else member, before + step + 1)
             module.losses.clear()
-        if len(self.diverged) == network.members:
+        if len(self.diverged) == (1 if network.memories else network.members):
             raise AllDivergedError

@@ -75,7 +75,14 @@ class Recorder(StreamCallback):
         if module.costs or done in self._evaluated or done in self._pictured:
             with self.stopwatch.paused():
                 for measured, terms in module.costs.items():
-                    self._note(measured, position.task, {"cost": sum(terms.values(), torch.zeros(())), **terms})
+                    self._note(
+                        measured,
+                        position.task,
+                        {
+                            name: learner.network.by_job(each)
+                            for name, each in ({"cost": sum(terms.values(), torch.zeros(()))} | terms).items()
+                        },
+                    )
                 if done in self._evaluated:
                     self._evaluate(learner.network, step, position.task, for_matrix=position.last)
                 if position.last and done < self.stream.length:
@@ -98,7 +105,7 @@ class Recorder(StreamCallback):
     def _accuracies(self, network: Posterior, rows: Sequence[torch.Tensor], learning: int) -> torch.Tensor:
         """(members, tasks), on the given rows of each task."""
         passes = (self.stream.evaluation_pass(*pair, learning) for pair in zip(self.stream.tasks, rows, strict=True))
-        return torch.stack([metrics.accuracy(network.logits, each) for each in passes], 1)
+        return torch.stack([metrics.accuracy(network.answer, each) for each in passes], 1)
 
     def _evaluate(self, network: Posterior, step: int, task: int, for_matrix: bool) -> None:
         rows = [each.split.test for each in self.stream.tasks]
@@ -122,7 +129,7 @@ class Recorder(StreamCallback):
         if self.by_file and stream.earlier_tasks + task:
             split = stream.tasks[task].split
             rows = torch.cat(split if dataset.held_out else split[:2]).unique()
-            accuracies = metrics.accuracy(network.logits, stream.evaluation_pass(stream.tasks[task], rows, task - 1))
+            accuracies = metrics.accuracy(network.answer, stream.evaluation_pass(stream.tasks[task], rows, task - 1))
             for record, accuracy in zip(self.records, accuracies.tolist(), strict=True):
                 record.before_learning[task] = accuracy
             if self.on_evaluation:
@@ -131,7 +138,7 @@ class Recorder(StreamCallback):
 
     def _score(self, learner: Learner) -> None:
         network, stream, last = learner.network, self.stream, len(self.stream.tasks) - 1
-        sampler = network.sampler(learner.randomness.seek("predict"))
+        sampler = network.predictive(learner.randomness.seek("predict"))
         passes = (stream.evaluation_pass(task, task.split.test, last) for task in stream.tasks)
         nll, ece = torch.stack([metrics.nll_and_ece(sampler, each) for each in passes], 2).tolist()
         scores = {"nll": nll, "ece": ece}
@@ -145,4 +152,7 @@ class Recorder(StreamCallback):
 
 
 def _first_units(network: Posterior, flat: torch.Tensor) -> list[torch.Tensor]:
-    return [units.to("cpu", copy=True) for units in network.layers(flat)[0][:, :PICTURED_UNITS, :-1]]
+    return [
+        units.to("cpu", torch.float32, copy=True)
+        for units in network.layers(network.by_job(flat))[0][:, :PICTURED_UNITS, :-1]
+    ]

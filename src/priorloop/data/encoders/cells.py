@@ -26,10 +26,15 @@ ENOUGH_TO_JUDGE = 20
 CODE_REPEATS = 3
 """Text among numbers, such as "<5", is a category once it occurs this often. Before that it is likelier a slip."""
 BLANK = ""
-_MISSING = re.compile(r"[-?.–—]*|n[./]?a\.?|<na>|nan|nat|null|none|missing|unknown|\\n|#(n/a|div/0!|\w+[!?])")
+_MISSING = re.compile(
+    r"[-?.–—]*|n[./]?a\.?|<na>|nan|nat|null|none|missing|unknown|tbd|\\n|#(n/a|div/0!|\w+[!?])|0000-00-00[ 0:]*"
+    r"|(do not|don.?t) know|prefer not to (say|answer)|no answer|not (applicable|available|specified|sure)|refused"
+)
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _SHORT_TRUTH = {"1": 1.0, "y": 1.0, "t": 1.0, "0": 0.0, "n": 0.0, "f": 0.0}
-_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|zip|postcode|code)$|[a-z](Id|ID|Code)$|(?i:zipcode)$|번호$")
+_ID_NAME = re.compile(
+    r"(^|[\W_])(?i:id|uuid|zip\d?|postal|postcode|code|sku|phone)$|^(?i:id)_|[a-z](Id|ID|Code)$|(?i:zipcode)$|번호$"
+)
 """Whole numbers under such a name are no quantities."""
 _SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(index|key|no|nr|num|number)\.?$|[a-z](?-i:No|Number)$|^#$")
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
@@ -43,6 +48,7 @@ class Column:
     """As the last file that showed it had its dates."""
     whole: bool = True
     """Whether no number so far has had a fraction."""
+    unit: str = ""
 
 
 class Words(NamedTuple):
@@ -95,6 +101,7 @@ class Source:
     def __init__(self, chunk: Chunk, name: str, values: pa.ChunkedArray) -> None:
         self.chunk, self.name, array = chunk, name, values.combine_chunks()
         self._array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        self._categorical = pa.types.is_dictionary(array.type)
         self.typed = any(test(self._array.type) for test in _NUMERIC)
 
     def cell(self, row: int) -> str:
@@ -145,7 +152,9 @@ class Source:
         counts = dict(zip(others.vocabulary, np.bincount(others.codes + 1)[1:], strict=True))
         if not (filled := len(numbers) + sum(counts.values()) - counts.get(BLANK, 0)):
             return "blank"
-        if len(numbers) >= MOSTLY * filled:
+        if filled < CODE_REPEATS and len(self._array) >= ENOUGH_TO_JUDGE:
+            return "blank"
+        if len(numbers) >= MOSTLY * filled and len(counts) <= max(10, filled / 20) and not self._categorical:
             if self.chunk.named and dates.are_times(self.name, numbers):
                 return "dates"
             is_code = self.chunk.named and _ID_NAME.search(self.name) and (numbers % 1 == 0).all()
@@ -186,6 +195,12 @@ def read_cells(
     mark = {"point": ".", "comma": ","}.get(options.decimal or "", marks.pop() if len(marks) == 1 else None)
     for index, source in of_kind["numbers"].items():
         numbers[:, index], others = _numbers(source, mark, columns[index], learnt[index])
+        if unit := source.spelt.unit:
+            if (earlier := columns[index].unit or unit) != unit:
+                raise PriorloopError(
+                    f"{chunk.source}, column {source.name!r}: it was in {earlier}, and is now in {unit}. Convert it."
+                )
+            columns[index] = replace(columns[index], unit=unit)
         if columns[index].whole and (np.floor(numbers[:, index]) < numbers[:, index]).any():
             columns[index] = replace(columns[index], whole=False)
         words |= {(index, ""): others} if others.vocabulary else {}
@@ -228,5 +243,5 @@ def _refuse_strays(source: Source, others: Words, understood: NDArray[np.bool_],
     for code in (code for code in new if respelt or counts[code] < CODE_REPEATS):
         raise PriorloopError(
             f"{source.cell(int(np.argmax(others.codes == code)))} is not a {kind} like the column's others. "
-            "Correct it, leave it blank, or leave the column out with data.ignore=."
+            "Correct it, leave it blank, or see data.ignore and data.kinds."
         )

@@ -15,18 +15,22 @@ from numpy.typing import NDArray
 from priorloop.errors import PriorloopError
 
 _DAY_AND_HOUR = (
-    r"(?i)^(?P<day>.*?)(?:(?:^|,? +|T)(?P<hour>[01]?\d|2[0-3]):\d\d(?::\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
-    r"(?: ?(?:[a-z]{1,4}|[-+]\d\d:?(?:\d\d)?))?)?$"
+    r"(?i)^(?P<day>.*?)(?:(?:^|,? +(?:at )?|T)(?P<hour>[01]?\d|2[0-3]):\d\d(?::\d\d(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
+    r"(?: ?(?:[a-z]{1,4}|[-+]\d\d?:?(?:\d\d)?)){0,2})?$"
 )
 _NAMED_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = re.compile(
     rf"([a-z]{{3,9}},? )?(\d{{1,4}}(?P<mark>[-/.] ?)\d\d?(?P=mark)\d{{1,4}}\.?"
-    rf"|\d\d?(st|nd|rd|th)?[-/. ]+{_NAMED_MONTH}[-/, ]+\d{{2,4}}|{_NAMED_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})",
+    rf"|\d\d?(st|nd|rd|th)?[-/. ]*{_NAMED_MONTH}[-/, ]*\d{{2,4}}|{_NAMED_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})",
     re.IGNORECASE,
 )
-_TIME_NAME = re.compile(r"(?i)date|time|stamp|epoch|created|updated|(^|[_ ])(ts|at|on|dt|when)$|일시|일자|날짜")
+_DATE_NAME = re.compile(
+    r"(^|[\W_])(?i:date|datetime|created|updated|when)($|[\W_])|[a-z]Date|_(at|on|dt)$|일시|일자|날짜"
+)
+_TIME_NAME = re.compile(r"(^|[\W_])(?i:time|timestamp|epoch|ts)($|[\W_])|[a-z]Time")
 _UNIX_SECONDS = 6e8, 2.6e9
 """From 1989 to 2052."""
+_DAY_OF_2010 = 14_610
 _SERIAL_DAYS, _SERIAL_OF_1970 = (20_000, 60_000), 25_569
 
 Cycles = dict[str, NDArray[np.int32]]
@@ -43,6 +47,8 @@ class Written:
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Written":
+        for korean, half in {"오전": "am", "오후": "pm"}.items():
+            texts = pc.replace_substring_regex(texts, rf"{korean} ?([\d:]+)$", rf"\1 {half}")
         parts = pc.extract_regex(texts, _DAY_AND_HOUR)
         day, hour, half = (pc.struct_field(parts, index).fill_null("") for index in range(3))
         distinct = day.dictionary_encode()
@@ -118,12 +124,14 @@ def days_of(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def are_times(name: str, numbers: NDArray[np.float64]) -> bool:
-    """Whether numbers, none of them NaN, are times. Without a telling name, only Unix times over a few years are."""
+    """Whether numbers, none of them NaN, are times. Without a telling name, only recent ones within three years are."""
     if not len(numbers) or numbers.min() < _SERIAL_DAYS[0] or np.isnan(days := days_of(numbers[:1000])).any():
         return False
-    if _TIME_NAME.search(name):
+    if _DATE_NAME.search(name):
         return True
-    return bool(numbers.min() > _SERIAL_DAYS[1] and 1 / 24 < np.ptp(days) < 3650)
+    if numbers.min() <= _SERIAL_DAYS[1]:
+        return False
+    return bool(_TIME_NAME.search(name) or (days.min() > _DAY_OF_2010 and 1 / 24 < np.ptp(days) < 1000))
 
 
 def _within(numbers: NDArray[np.float64], bounds: tuple[float, float]) -> NDArray[np.bool_]:

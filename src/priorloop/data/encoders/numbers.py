@@ -1,6 +1,8 @@
-"""Numbers as people and spreadsheets spell them: 1,045.25, 1.045,25, (30), $5, 12% and 7 kg."""
+"""Numbers as people and spreadsheets spell them: 1,045.25, 1.045,25, (30), $5, 12%, 7 kg and 1:30:00."""
 
 import contextlib
+import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +16,13 @@ from priorloop.errors import PriorloopError
 
 ENOUGH_GROUPED = 10
 """So many numbers that all end in three digits, among whole ones, are thousands. Fewer could be chance."""
-_CURRENCY = "$€£¥₩₹"
+_CURRENCY = r"(?:us|r)?[$€£¥₩₹]|usd|eur|gbp|krw|jpy|chf|cad|aud|inr|cny|brl"
 _PARTS = (
-    rf"^(?P<minus>[-(]?)\+?[{_CURRENCY}]? ?(?P<sign>-?)"
-    r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?|\d[\d.,]*|[.,]\d+)(?P<exponent>(?:e[-+]?\d+)?)"
-    rf"(?P<closing>-?) ?[{_CURRENCY}]?(?P<unit>[\pL%°][\pL\d/°]*|)\)?$"
+    rf"^(?P<minus>[-(]?)\+?(?P<before>{_CURRENCY}|) ?(?P<sign>-?)"
+    r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?|\d[\d.,]*|[.,]\d+)(?P<exponent>(?:e[-+]?\d+)?)(?P<closing>-?)"
+    r"(?P<after> [\pL\p{Sc}%°][\pL\d/°]*|[\p{Sc}%°\p{Hangul}][\pL/]*|\pL[\pL/]+|)\)?$"
 )
+_CLOCK = r"^(?:(?P<days>\d+) days?,? )?(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?$"
 # By decimal mark: what is a number under it, and what would also be one if the mark grouped thousands.
 _VALID = {".": r"^(\d*|[1-9]\d{0,2}(,\d\d\d?)*,\d{3})(\.\d*)?$", ",": r"^(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?$"}
 _GROUPING = {".": ",", ",": "."}
@@ -30,31 +33,35 @@ class Spelt:
     """A text column's numbers under either decimal mark. Other cells are NaN."""
 
     readings: dict[str, NDArray[np.float64]]
+    unit: str = ""
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Spelt":
         with contextlib.suppress(pa.ArrowInvalid):
-            plain = _as_floats(pc.if_else(pc.equal(texts, ""), None, texts))
+            plain = _as_floats(_or_null(texts))
             if not pc.any(pc.match_substring_regex(texts[:200], r"^-?[1-9]\d{0,2}\.\d{3}$")).as_py() or (
                 pc.any(pc.match_substring_regex(texts[:200], r"\.(\d\d?|\d{4,})$")).as_py()
             ):  # the usual case, which needs no second reading
                 return cls({".": plain, ",": np.where(np.floor(plain) == plain, plain, np.nan)})
         distinct = texts.dictionary_encode()
-        spelling = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC")), "−", "-")
-        parts = pc.extract_regex(pc.replace_substring(spelling, "’", "'"), _PARTS)
-        part = {field.name: pc.struct_field(parts, field.name).fill_null("") for field in parts.type}
+        rows, spelling = distinct.indices.to_numpy(), pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC"))
+        part = _parts(pc.replace_substring(pc.replace_substring(spelling, "−", "-"), "’", "'"), _PARTS)
         digits = pc.replace_substring_regex(part["digits"], "[ ']", "")
-        usable, factor = _units(part["unit"], _flags(pc.not_equal(digits, "")))
+        units = pc.replace_substring_regex(
+            pc.binary_join_element_wise(part["before"], part["after"], ""), r" |\Bs$", ""
+        )
+        usable, unit = _usual_unit(units, _flags(pc.not_equal(digits, "")), rows)
         negative = _flags(
             pc.not_equal(pc.binary_join_element_wise(part["minus"], part["sign"], part["closing"], ""), "")
         )
-        readings = {}
+        readings, seconds = {}, _seconds(spelling)
         for mark, grouping in _GROUPING.items():
             valid = usable & _flags(pc.match_substring_regex(digits, _VALID[mark]))
             plain = pc.replace_substring(pc.replace_substring(digits, grouping, ""), mark, ".")
             values = _as_floats(pc.if_else(valid, pc.binary_join_element_wise(plain, part["exponent"], ""), None))
-            readings[mark] = (np.where(negative, -values, values) / factor)[distinct.indices.to_numpy()]
-        return cls(readings)
+            values = np.where(negative, -values, values) / (100 if unit == "%" else 1)
+            readings[mark] = np.where(np.isnan(values), seconds, values)[rows]
+        return cls(readings, unit)
 
     @property
     def proven_marks(self) -> set[str]:
@@ -90,12 +97,29 @@ class Spelt:
         )
 
 
-def _units(units: pa.Array, numeric: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], float]:
-    """Which cells are numbers, and their divisor. A unit counts only if every number has that one."""
-    found = units.filter(numeric).unique().to_pylist()
-    if len(found) == 1:
-        return numeric, 100.0 if found == ["%"] else 1.0
-    return numeric & _flags(pc.equal(units, "")), 1.0
+def _parts(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
+    """Each named group's text, which is empty where there is no match."""
+    found = pc.extract_regex(texts, pattern)
+    return {field.name: pc.struct_field(found, field.name).fill_null("") for field in found.type}
+
+
+def _usual_unit(units: pa.Array, numeric: NDArray[np.bool_], rows: NDArray[Any]) -> tuple[NDArray[np.bool_], str]:
+    """Which texts are numbers, bare or in the column's unit, and that unit. Most numbers must have it, or it is money."""
+    counts = Counter(units.take(rows[numeric[rows]]).to_pylist())
+    bare = counts.pop("", 0)
+    unit, count = max(counts.items(), key=lambda each: each[1], default=("", 0))
+    unit = unit if count >= bare or re.fullmatch(_CURRENCY, unit) else ""
+    return numeric & _flags(pc.is_in(units, pa.array(["", unit]))), unit
+
+
+def _seconds(texts: pa.Array) -> NDArray[np.float64]:
+    """Durations, and times of day without a date."""
+    days, hours, minutes, seconds = (_as_floats(_or_null(each)) for each in _parts(texts, _CLOCK).values())
+    return np.asarray(((24 * np.nan_to_num(days) + hours) * 60 + minutes) * 60 + np.nan_to_num(seconds))
+
+
+def _or_null(texts: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
 def _flags(array: pa.Array) -> NDArray[np.bool_]:

@@ -64,8 +64,11 @@ class PixelEncoder:
             raise PriorloopError(f"{chunk.source}: the model takes values from 0 to 255, but none here is above 1.")
         return Cells(values, {})
 
-    def learn(self, chunk: Chunk, options: Options) -> tuple["PixelEncoder", Cells]:
+    def study(self, chunk: Chunk, options: Options) -> tuple["PixelEncoder", Cells]:
         return self, self.read(chunk, options)
+
+    def grown_by(self, cells: Cells) -> "PixelEncoder":
+        return self
 
     def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
         """(examples, width + 1), where the last column is the bias's 1."""

@@ -73,8 +73,13 @@ class Ramps:
         ends[:, list(self.constants)] = list(self.constants.values())
         return ends
 
-    def needs(self, numbers: NDArray[Any], bins: int, grows: bool) -> tuple[list[Need], dict[int, float]]:
-        """The ramps that a file calls for, and the columns that are still constant after it."""
+    def needs(
+        self, numbers: NDArray[Any], bins: int, grows: bool, leading: int | None
+    ) -> tuple[list[Need], dict[int, float]]:
+        """The ramps that a file calls for, and the columns that are still constant after it.
+
+        With `leading`, so many values set a new column's scale, or only the first that leaves a constant.
+        """
         covered, constants, needs = self.covered(numbers.shape[1]), dict(self.constants), []
         lowest, highest = (extreme.reduce(numbers, 0).astype(float) for extreme in (np.fmin, np.fmax))
         for column in np.flatnonzero((lowest < covered[0]) | (highest > covered[1])).tolist():
@@ -88,8 +93,13 @@ class Ramps:
                     needs.append(Need(0, column, Ramp(value - 3 * unit, value + 3 * unit, value, 1 / unit)))
                 continue
             if wide is None:
-                wide, *narrow = _first_ramps(values[~np.isnan(values)], bins, constant)
                 row = 0 if constant is None else int(np.argmax(np.abs(values - constant) > 0))
+                known = values[~np.isnan(values)][:leading]
+                if leading and constant is not None and (values == constant).any():
+                    known = values[row : row + 1]
+                elif constant is None and known.min() == known.max():
+                    known = values[~np.isnan(values)]
+                wide, *narrow = _first_ramps(known, bins, constant)
                 needs += [Need(row, column, ramp) for ramp in (wide, *narrow)]
                 low, high = wide.floor, wide.ceiling
             needs += [Need(row, column, ramp) for row, ramp in _rungs(wide, low, high, values) if grows]
@@ -116,6 +126,11 @@ def _first_ramps(values: NDArray[np.float64], bins: int, constant: float | None)
     # By the root of its count, a value that most rows share leaves knots for the others.
     mass = np.sqrt(counts).cumsum()
     knots = np.unique(distinct[np.searchsorted(mass, np.linspace(0, mass[-1], bins + 1)).clip(max=len(mass) - 1)])
+    # A rare class often lives in a tail, beyond the outermost of these.
+    tails = [
+        ordered[place] for cut in (len(ordered) // 30, len(ordered) // 300) if cut > 3 for place in (cut, -1 - cut)
+    ]
+    knots = np.union1d(knots, tails) if len(knots) > bins >= 8 else knots
     lower, upper = ordered[len(ordered) // 4], ordered[3 * len(ordered) // 4]
     if upper > lower:
         low, high = max(low, lower - WILD_SPREADS * (upper - lower)), min(high, upper + WILD_SPREADS * (upper - lower))

@@ -41,8 +41,11 @@ class RawEncoder:
             raise PriorloopError(f"{chunk.place(int(words.codes.argmax()), columns[index].name)}: a number is missing.")
         return cells
 
-    def learn(self, chunk: Chunk, options: Options) -> tuple["RawEncoder", Cells]:
+    def study(self, chunk: Chunk, options: Options) -> tuple["RawEncoder", Cells]:
         raise PriorloopError("this model learnt unscaled tensors from Python. Update it there, with priorloop.load.")
+
+    def grown_by(self, cells: Cells) -> "RawEncoder":
+        return self
 
     def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
         return torch.tensor(cells.numbers).to(getattr(torch, self.dtype)).reshape(-1, *self.shape)

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,23 @@ from priorloop.errors import PriorloopError, some_of
 
 TOTAL_VARIANCE = 50.0
 """The most that inputs vary in sum. It is close to MNIST's, so the same rates suit all data."""
-MOST_BINS, BINS_IN_ALL = 16, 256
-"""Narrow ramps, for a column and for a table."""
+BINS_IN_ALL = 256
+LEADING_ROWS = 50
+"""In sequence, only these set a column's scale."""
 RARE_AFTER = 256
 """Once a column has this many categories, one that a file holds only once gets no input."""
 NO_INPUT = -1
+
+
+class Style(NamedTuple):
+    """What the learner needs of its inputs."""
+
+    grows: bool = True
+    """A module has a fixed number of inputs, so it gets one for each number, and flags from the first file alone."""
+    bins: int = 16
+    """The most narrow ramps in a column."""
+    in_sequence: bool = False
+    """Whether the encoding must follow from the rows' sequence alone, however they are batched."""
 
 
 class Coded(NamedTuple):
@@ -51,8 +64,7 @@ class TableEncoder:
 
     columns: list[Column]
     named: bool
-    grows: bool = True
-    """A module has a fixed number of inputs, so it gets one for each number, and flags from the first file alone."""
+    style: Style = field(default_factory=Style)
     width: int = 0
     gain: float = 1.0
     ramps: Ramps = field(default_factory=Ramps)
@@ -64,21 +76,21 @@ class TableEncoder:
     """With more inputs, their covariance is kept as its diagonal, so that time and memory stay in proportion."""
 
     @classmethod
-    def for_chunk(cls, chunk: Chunk, grows: bool) -> "TableEncoder":
+    def for_chunk(cls, chunk: Chunk, style: Style, options: Options) -> "TableEncoder":
         if not isinstance(chunk.features, pa.Table):
-            return cls(
-                [Column(str(place + 1), "numbers", whole=False) for place in range(chunk.features.shape[1])],
-                False,
-                grows,
-            )
+            places = range(chunk.features.shape[1])
+            return cls([Column(str(place + 1), "numbers", whole=False) for place in places], False, style)
         sources = [Source(chunk, name, chunk.features[place]) for place, name in enumerate(chunk.features.column_names)]
-        kinds = {source.name: source.kind() for source in sources}
-        reasons = {source.name: reason for source in sources if (reason := source.why_no_feature(kinds[source.name]))}
+        given: dict[str, Any] = {column_key(name): kind for name, kind in options.kinds.items()}
+        _check_names(chunk, "kinds", options.kinds, [source.name for source in sources])
+        kinds = {source.name: given.get(column_key(source.name)) or source.kind() for source in sources}
+        judged = (source for source in sources if column_key(source.name) not in given)
+        reasons = {source.name: reason for source in judged if (reason := source.why_no_feature(kinds[source.name]))}
         if len(reasons) == len(kinds) and "numbers" not in kinds.values():
             raise PriorloopError(f"{chunk.source}: there is no feature, only ids or free text ({some_of(reasons)}).")
         left_out = reasons if len(reasons) < len(kinds) else {}
         columns = [Column(name, kind) for name, kind in kinds.items() if name not in left_out]
-        return cls(columns, chunk.named, grows, left_out=left_out)
+        return cls(columns, chunk.named, style, left_out=left_out)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,34 +109,50 @@ class TableEncoder:
     def read(self, chunk: Chunk, options: Options) -> Cells:
         return self._read(chunk, options, learning=False)[0]
 
-    def learn(self, chunk: Chunk, options: Options) -> tuple["TableEncoder", Cells]:
-        """The encoder that also has inputs for whatever is new in a training file, and that file's cells."""
+    def study(self, chunk: Chunk, options: Options) -> tuple["TableEncoder", Cells]:
+        """Read a training file, and note what it shows of its columns."""
         cells, columns = self._read(chunk, options, learning=True)
-        if self.width and not self.grows:
-            return self, cells
-        numeric = sum(column.kind == "numbers" for column in columns)
-        bins = min(MOST_BINS, BINS_IN_ALL // max(1, numeric)) * self.grows
-        ramps, constants = self.ramps.needs(cells.numbers, bins if bins > 2 else 0, self.grows)
+        return self if columns == self.columns else replace(self, columns=columns), cells
+
+    def grown_by(self, cells: Cells) -> "TableEncoder":
+        """With inputs for whatever is new in a training file's cells."""
+        if not (self.width or self.flags or self.ramps.constants):
+            leading = cells.part(slice(LEADING_ROWS if self.style.in_sequence else None))
+            first = self._plus(leading, by_row=False)._with_gain(leading)
+            return first._plus(cells, by_row=True) if self.style.in_sequence else first
+        return self if not self.style.grows or self._covers(cells) else self._plus(cells, by_row=True)
+
+    def _covers(self, cells: Cells) -> bool:
+        low, high = self._covered
+        return not ((cells.numbers < low) | (cells.numbers > high)).any() and all(
+            vocabulary[code] in self.flags.get(key, ())
+            for key, (codes, vocabulary) in cells.words.items()
+            for code in np.unique(codes[codes >= 0])
+        )
+
+    @cached_property
+    def _covered(self) -> NDArray[np.float64]:
+        return self.ramps.covered(len(self.columns))
+
+    def _plus(self, cells: Cells, by_row: bool) -> "TableEncoder":
+        columns, (grows, bins, in_sequence) = self.columns, self.style
+        bins = min(bins, BINS_IN_ALL // max(1, sum(column.kind == "numbers" for column in columns))) * grows
+        leading = LEADING_ROWS if in_sequence else None
+        ramps, constants = self.ramps.needs(cells.numbers, bins if bins > 2 else 0, grows, leading)
         flags, needs = {key: dict(words) for key, words in self.flags.items()}, list[Need | _Word](ramps)
         for key, words in cells.words.items():
             new = _new_words(words, flags.setdefault(key, {}), alone=columns[key[0]].kind != "numbers")
             needs += [_Word(row, *key, word) for row, word in new]
         # This order makes the model the same whatever the order of the columns, and however rows are batched.
-        first = not (self.flags or self.ramps.constants or self.width)
-        needs.sort(
-            key=lambda need: (
-                0 if first else need.row,
-                column_key(columns[need.column].name) if self.named else need.column,
-            )
-        )
+        names = [column_key(column.name) if self.named else "" for column in columns]
+        needs.sort(key=lambda need: (need.row * by_row, names[need.column], need.column))
         placed = list(zip(needs, itertools.count(self.width)))
         for need, place in placed:
             if isinstance(need, _Word):
                 flags[need.column, need.cycle][need.word] = place
-        check_size(chunk.source, (1, width := self.width + len(needs)))
+        check_size("The encoded table", (1, width := self.width + len(needs)))
         added = [(need, place) for need, place in placed if isinstance(need, Need)]
-        grown = replace(self, columns=columns, width=width, flags=flags, ramps=self.ramps.plus(added, constants))
-        return grown._with_gain(cells) if first else grown, cells
+        return replace(self, width=width, flags=flags, ramps=self.ramps.plus(added, constants))
 
     def news_since(self, earlier: "TableEncoder") -> list[str]:
         """What a later file has brought, a line each."""
@@ -137,6 +165,9 @@ class TableEncoder:
         ):
             lines.append(f"Numbers beyond those learnt so far, in: {some_of(wider)}.")
         return lines
+
+    def inputs_of_dates(self) -> list[int]:
+        return [place for (_, cycle), words in self.flags.items() if cycle for place in words.values() if place >= 0]
 
     def code(self, cells: Cells) -> Coded:
         flags = np.empty((len(cells.numbers), len(cells.words)), np.int32)
@@ -164,12 +195,18 @@ class TableEncoder:
 
     def to_stored(self) -> dict[str, Any]:
         ramps = torch.from_numpy(self.ramps.shapes), torch.from_numpy(self.ramps.places), self.ramps.constants
-        return vars(self) | {"columns": list(map(vars, self.columns)), "ramps": ramps}
+        plain = {each.name: getattr(self, each.name) for each in fields(self)}
+        return plain | {"columns": list(map(vars, self.columns)), "style": tuple(self.style), "ramps": ramps}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "TableEncoder":
         (shapes, places, constants), columns = stored["ramps"], [Column(**each) for each in stored["columns"]]
-        return replace(cls(**stored), columns=columns, ramps=Ramps(shapes.numpy(), places.numpy(), constants))
+        return replace(
+            cls(**stored),
+            columns=columns,
+            style=Style(*stored["style"]),
+            ramps=Ramps(shapes.numpy(), places.numpy(), constants),
+        )
 
     def _read(self, chunk: Chunk, options: Options, learning: bool) -> tuple[Cells, list[Column]]:
         table, count = chunk.features, math.prod(chunk.features.shape[1:])
@@ -181,9 +218,9 @@ class TableEncoder:
                 return array_cells(chunk, table.reshape(len(table), -1), names), self.columns
             table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(len(table), -1).T], names)
         if chunk.named and self.named:
-            wanted = self.column_names or []
-            # A reader gives the columns that were asked for, in order. The first file's are all there.
-            values = dict(zip(wanted if count == len(wanted) else table.column_names, table.columns, strict=True))
+            _check_names(chunk, "ignore", options.ignore, [*names, *self.left_out, *chunk.passed_over])
+            # A reader names columns as they were asked for, and a first file's as they are.
+            values = dict(zip(table.column_names, table.columns, strict=True))
         else:
             values = dict(zip(names, table.columns, strict=True))
         sources = {
@@ -204,6 +241,13 @@ class TableEncoder:
         rows = slice(None, None, math.ceil(len(numbers) / 1000))
         variance = float(self.expand(Coded(numbers[rows], flags[rows])).var(0, correction=0).sum())
         return replace(self, gain=min(1, math.sqrt(TOTAL_VARIANCE / max(variance, 0.2 * len(self.columns)))))
+
+
+def _check_names(chunk: Chunk, key: str, given: Iterable[str], names: Sequence[str]) -> None:
+    for name in (name for name in given if column_key(name) not in map(column_key, names)):
+        raise PriorloopError(
+            f"{chunk.source}: there is no column {name!r} among: {some_of(names, 8)}. Correct data.{key}."
+        )
 
 
 def _new_words(words: Words, known: dict[str, int], alone: bool) -> Iterator[tuple[int, str]]:

@@ -1,5 +1,6 @@
 """Readers only read. They turn a file into chunks of arrays or Arrow tables, so that memory stays bounded."""
 
+import csv
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ def read_file(path: Path, request: Request) -> Iterator[Chunk]:
     try:
         for chunk in _reader_for(path)(path, request):
             examples += len(chunk)
-            if request.labelled:
+            if request.whole:
                 check_size(path, (examples, *chunk.features.shape[1:]))
             yield chunk
     except UnicodeError:
@@ -31,7 +32,7 @@ def read_file(path: Path, request: Request) -> Iterator[Chunk]:
             f"{path}: this is not {request.encoding.upper()} text. Save it as 'CSV UTF-8', or name its encoding, "
             "such as data.encoding=cp1252, cp949 or utf-16."
         ) from None
-    except (OSError, EOFError, ValueError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, EOFError, ValueError, csv.Error, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
         reason = str(error).partition("\n")[0]
         raise PriorloopError(f"{path}: the file is damaged, or not what its name says ({reason}).") from None
     if not examples:

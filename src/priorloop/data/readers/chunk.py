@@ -25,12 +25,16 @@ class Options:
 
     label: str | None = None
     ignore: Sequence[str] = ()
+    kinds: dict[str, str] = field(default_factory=dict)
     encoding: str = "utf-8"
     decimal: str | None = None
     day_first: bool | None = None
     rename: dict[str, str] = field(default_factory=dict)
     exact_labels: bool = False
     allow: Sequence[str] = ()
+
+    def allowing(self, what: str) -> "Options":
+        return replace(self, allow=[*self.allow, what])
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,12 @@ class Request:
     shape: tuple[int, ...] | None = None
     ignore: Sequence[str] = ()
     encoding: str = "utf-8"
+    whole: bool = False
+    """Whether all of it will be held at once, which limits its size."""
+
+    @classmethod
+    def of_first(cls, labelled: bool, options: Options) -> "Request":
+        return cls(labelled, options.label or "label", ignore=options.ignore, encoding=options.encoding)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,12 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.features)
 
+    def part(self, rows: slice) -> "Chunk":
+        labels, files = (each and each[rows] for each in (self.labels, self.files))
+        return replace(
+            self, features=self.features[rows], labels=labels, files=files, rows=self.rows[: len(self)][rows]
+        )
+
     def place(self, example: int, column: str | None = None) -> str:
         return f"{self.source}, row {self.rows[example]}" + ("" if column is None else f", column {column!r}")
 
@@ -85,9 +101,29 @@ def gather(chunks: Iterable[Chunk]) -> Chunk:
     return replace(
         first,
         features=join([chunk.features for chunk in chunks]),
-        labels=first.labels and [label for chunk in chunks for label in chunk.labels or ()],
+        labels=None if first.labels is None else [label for chunk in chunks for label in chunk.labels or ()],
         rows=np.concatenate([np.asarray(chunk.rows[: len(chunk)]) for chunk in chunks]),
     )
+
+
+def gather_any(chunks: Sequence[Chunk]) -> Chunk:
+    """A few rows from separate calls, whose columns may differ in type. Text holds any of them."""
+    tables = [chunk.features for chunk in chunks if isinstance(chunk.features, pa.Table)]
+    if len({chunk.features.shape[1:] for chunk in chunks}) > 1:
+        raise PriorloopError(
+            f"{chunks[-1].source}: examples have shape {chunks[-1].features.shape[1:]}, and the first had {chunks[0].features.shape[1:]}."
+        )
+    if tables and (len(tables) < len(chunks) or len({table.schema for table in tables}) > 1):
+        texts = pa.schema(dict.fromkeys(tables[0].column_names, pa.string()))
+        columns = (
+            each.columns if isinstance(each, pa.Table) else list(each.T)
+            for each in [chunk.features for chunk in chunks]
+        )
+        chunks = [
+            replace(chunk, features=pa.table(own, texts.names).cast(texts))
+            for chunk, own in zip(chunks, columns, strict=True)
+        ]
+    return gather(chunks)
 
 
 def open_binary(path: Path) -> IO[bytes]:

@@ -14,11 +14,11 @@ from priorloop.data.readers.chunk import Chunk, Request, check_size, tidy, typed
 from priorloop.errors import PriorloopError, some_of
 
 # What pandas calls a saved row index, which would leak the order of the rows into the features.
-_ROW_INDEX = re.compile(r"|unnamed: \d+|__index_level_\d+__")
+_ROW_INDEX = re.compile(r"|unnamed:_\d+|__index_level_\d+__")
 
 
 def column_key(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
+    return re.sub(r"\s+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -69,4 +69,4 @@ def select_columns(source: object, header: Sequence[str], request: Request, skip
     check_size(source, (1, len(features)))
     used = {label, *features}
     passed_over = [name for position, name in enumerate(names) if name and position not in used]
-    return Selection([names[position] for position in features], features, label, passed_over)
+    return Selection(list(request.columns or (names[position] for position in features)), features, label, passed_over)

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,8 @@ class Layout(NamedTuple):
     fields: int
     """In a row of data, which may end in empty ones."""
     named: bool
+    spaced: bool
+    """Whether a space follows each separator."""
 
 
 def read_delimited(path: Path, request: Request) -> Iterator[Chunk]:
@@ -77,7 +80,7 @@ def _blocks(path: Path, layout: Layout, encoding: str) -> Iterator[tuple[pa.Tabl
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     try:
-        with open_binary(path) as file:
+        with _without_spaces(path, layout, encoding) if layout.spaced else open_binary(path) as file:
             for batch in pyarrow.csv.open_csv(file, *options):
                 rows = layout.lines_before_data + 1 + done + np.arange(len(batch))
                 for skipped in misfits:
@@ -93,6 +96,18 @@ def _blocks(path: Path, layout: Layout, encoding: str) -> Iterator[tuple[pa.Tabl
         if misfits and "columns" in str(error):
             raise _misfit(path, misfits[-1].number, misfits[-1].actual_columns, layout) from None
         raise UnicodeError if "UTF8" in str(error) else error from None
+
+
+@contextlib.contextmanager
+def _without_spaces(path: Path, layout: Layout, encoding: str) -> Iterator[IO[bytes]]:
+    """Arrow takes a quote after a space for text."""
+    with open_binary(path) as file, tempfile.TemporaryFile("w+", encoding=encoding, newline="") as copy:
+        records = csv.reader(
+            io.TextIOWrapper(file, encoding, newline=""), delimiter=layout.separator, skipinitialspace=True
+        )
+        csv.writer(copy, delimiter=layout.separator).writerows(records)
+        copy.seek(0)
+        yield copy.buffer  # type: ignore[attr-defined]
 
 
 def _misfit(path: Path, row: int, fields: int, layout: Layout) -> PriorloopError:
@@ -136,7 +151,8 @@ def _find_layout(path: Path, file: IO[str], request: Request) -> Layout:
     widths = Counter(len(cells) for number, cells in records[separator] if number > line)
     if not widths and len(lines) < HEADER_WITHIN_LINES:
         raise PriorloopError(f"{path}: the file has no rows of data.")
-    return Layout(separator, header, line, max(len(header), *(width for width, _ in widths.most_common(1)), 1), named)
+    fields = max(len(header), *(width for width, _ in widths.most_common(1)), 1)
+    return Layout(separator, header, line, fields, named, f"{separator} " in lines[max(0, line - 1)])
 
 
 def _records(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:

@@ -1,5 +1,6 @@
 """Arrays, tensors, sparse matrices, data frames and lists, as Python holds them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,8 +19,7 @@ from priorloop.machine import require_memory
 def read_memory(x: Any, y: Any, request: Request) -> Chunk:
     """Named columns are matched by name. `y` may be None."""
     try:
-        columns = _named_columns(x)
-        chunk = _from_array(as_array(x)) if columns is None else _from_columns(columns, y, request)
+        chunk = _from_columns(_named_columns(x), y, request) if has_named_columns(x) else _from_array(as_array(x))
     except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
     return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
@@ -52,16 +52,21 @@ def as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
 
 
-def _named_columns(x: Any) -> list[tuple[str, Any]] | None:
-    if (hasattr(x, "iloc") and hasattr(x, "columns")) or isinstance(x, Mapping):
-        return [(str(name), values) for name, values in x.items()]
-    if hasattr(x, "__arrow_c_stream__") and hasattr(x, "columns"):
-        return list(zip((table := pa.table(x)).column_names, table.columns, strict=True))
-    if isinstance(x, np.ndarray) and x.dtype.names:
-        return [(name, x[name]) for name in x.dtype.names]
-    if isinstance(x, Sequence) and x and isinstance(x[0], Mapping):
+def has_named_columns(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return bool(x.dtype.names)
+    is_frame = hasattr(x, "columns") and (hasattr(x, "iloc") or hasattr(x, "__arrow_c_stream__"))
+    return is_frame or isinstance(x[0] if isinstance(x, Sequence) and x else x, Mapping) and not hasattr(x, "toarray")
+
+
+def _named_columns(x: Any) -> list[tuple[str, Any]]:
+    if isinstance(x, np.ndarray):
+        return [(name, x[name]) for name in x.dtype.names or ()]
+    if isinstance(x, Sequence):
         return [(str(name), [row.get(name) for row in x]) for name in {name: 0 for row in x for name in row}]
-    return None
+    if hasattr(x, "items"):
+        return [(str(name), values) for name, values in x.items()]
+    return list(zip((table := pa.table(x)).column_names, table.columns, strict=True))
 
 
 def _column(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -69,6 +74,8 @@ def _column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.ChunkedArray):
         return values
     values = values.sparse.to_dense() if hasattr(values, "sparse") else values
+    if "interval" in str(getattr(getattr(values, "dtype", ""), "categories", "")).lower():  # as pandas.cut gives
+        values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
@@ -82,16 +89,29 @@ def _from_columns(columns: list[tuple[str, Any]], y: Any, request: Request) -> C
     if request.columns is None and request.shape is not None:  # the model's columns go by position
         return Chunk("x", table)
     label_keys = {column_key(request.label), column_key(str(getattr(y, "name", request.label)))}
-    copies = [name for name, values in columns if column_key(name) in label_keys and _same(values, y)]
+    labels = [] if y is None or request.columns else list(map(label_text, as_array(y).ravel().tolist()))
+    # A column of words that equals the labels is them. One of numbers may be a feature that happens to.
+    suspect = (
+        len(labels) >= 20
+        and len(columns) > 1
+        and not all(re.fullmatch(r"[-\d.]+|True|False", each) for each in set(labels))
+    )
+    copies = [
+        name
+        for name, values in zip(table.column_names, table.columns, strict=True)
+        if (_recodes(values, labels) if column_key(name) in label_keys else suspect and _equals(values, labels))
+    ]
     selection = select_columns("x", table.column_names, request, skip=copies)
-    return replace(selection, passed_over=[]).chunk("x", table, range(1, len(table) + 1))
+    return selection.chunk("x", table, range(1, len(table) + 1))
 
 
-def _same(values: Any, y: Any) -> bool:
-    """Whether a column is the labels themselves, however they are coded."""
-    first, second = (list(map(label_text, as_array(each).ravel().tolist())) for each in (values, y))
-    pairs = set(zip(first, second, strict=False))
-    return len(pairs) == len(set(first)) == len(set(second))
+def _recodes(values: pa.ChunkedArray, labels: list[str]) -> bool:
+    pairs = set(zip(map(label_text, values.to_pylist()), labels, strict=False))
+    return len(pairs) == len(values.unique()) == len(set(labels))
+
+
+def _equals(values: pa.ChunkedArray, labels: list[str]) -> bool:
+    return all(list(map(label_text, values[:rows].to_pylist())) == labels[:rows] for rows in (20, None))
 
 
 def _from_array(array: NDArray[Any]) -> Chunk:

@@ -1,0 +1,236 @@
+"""The live learner, under scikit-learn's conventions."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from priorloop.data.encoders import Style, TableEncoder
+from priorloop.data.intake import Intake
+from priorloop.data.labels import in_type
+from priorloop.data.readers import Chunk
+from priorloop.data.readers.chunk import label_text
+from priorloop.data.readers.memory import as_array, has_named_columns, read_memory
+from priorloop.errors import PriorloopError
+from priorloop.experiment.live import Live
+from priorloop.prediction import Predictions, Predictor
+from priorloop.settings.keywords import resolve_for_arrays
+from priorloop.storage.checkpoint import Checkpoint, load_finished
+
+PREDICTED_ROWS = 2000
+
+
+class InputError(PriorloopError, ValueError):
+    """Bad input, as the kind of error that scikit-learn raises."""
+
+
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A classifier that keeps learning, a row or a batch at a time, without its old data.
+
+    Args:
+        method: "conjugate", which is exact and the fastest, "kron_online", "kron", or another of the MLP's.
+        drift: Whether the future looks like the recent past, so that old data may fade.
+        class_weight: "balanced", or a weight by label, which multiplies that class's odds.
+        random_state: The seed.
+        settings: The method's keys, such as `hidden`, and those for reading a frame, such as `ignore`.
+
+    Example:
+        >>> classifier = Classifier(drift=True).partial_fit([[0.0]], ["low"]).partial_fit([[1.0]], ["high"])
+        >>> classifier.predict([[0.1], [0.9]]).tolist()
+        ['low', 'high']
+    """
+
+    def __init__(
+        self,
+        method: str = "conjugate",
+        *,
+        drift: bool = False,
+        class_weight: str | dict[Any, float] | None = None,
+        random_state: int | None = 0,
+        **settings: Any,
+    ) -> None:
+        self.method, self.drift, self.class_weight, self.random_state = method, drift, class_weight, random_state
+        self._settings = settings
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return dict(super().get_params(deep)) | self._settings
+
+    def set_params(self, **parameters: Any) -> Self:
+        """They take effect at the next `fit`, `partial_fit` or prediction. The network's own need a `fit`."""
+        named = {key: parameters.pop(key) for key in self._get_param_names() if key in parameters}
+        self._settings, self._changed = self._settings | parameters, True
+        return super().set_params(**named)  # type: ignore[no-any-return]
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start afresh, and learn these rows as `priorloop train` learns a file of them."""
+        with _as_input_error():
+            live = self._new_live()
+            chunk, labels = self._read(X, y, live, labelled=True)
+            intake = Intake(None, live.options, Style(**live.settings.recipe["source"]["style"]))
+            intake.add_training(chunk)
+            live.start_from(intake.dataset())
+        self._adopt(live, X, chunk)
+        return self._note(labels)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn more rows, as few as one. New classes need no notice, though `classes` lists them at once."""
+        with _as_input_error():
+            live = self._current() if self.__sklearn_is_fitted__() else self._new_live()
+            chunk, labels = self._read(X, y, live, labelled=True)
+            live.learn(chunk)
+        if live is not getattr(self, "_live", None):
+            self._adopt(live, X, chunk)
+        return self._note(labels if classes is None else [*labels, *as_array(classes).tolist()])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        logits = self._logits(X, tempered=False)
+        return self.classes_[self._places[logits.argmax(1).numpy()]]  # type: ignore[no-any-return]
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """(examples, classes), in the order of `classes_`. They come from the mean weights, with no sampling."""
+        return self._in_order(self._logits(X, tempered=True).softmax(1, dtype=torch.float64).numpy())
+
+    def predict_uncertainty(self, X: Any) -> Predictions:
+        """What `priorloop predict` gives: the mean over the posterior's samples, `entropy` and `epistemic`.
+
+        The first call after learning is slower, as it has to refresh the posterior's covariance.
+        """
+        check_is_fitted(self)
+        with _as_input_error():
+            live = self._current()
+            self._predictor = self._predictor or Predictor(live.checkpoint())
+            found = self._predictor(self._read(X, None, live)[0], live.options.allowing("moved"))
+        return Predictions(self.classes_.tolist(), self._in_order(found.probabilities), found.entropy, found.epistemic)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint, for `Classifier.load`, `priorloop.load` or the command line."""
+        check_is_fitted(self)
+        self._current().checkpoint().save_as(Path(path).expanduser())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Classifier":
+        """Go on from any checkpoint of the MLP that has one head."""
+        stored = load_finished(Path(path).expanduser())
+        config, schema = stored.config, stored.schema
+        own = {"drift": config.get("drift", False), "class_weight": config.get("class_weight")}
+        classifier = cls(config["method"], random_state=config["seed"], **own)
+        live = classifier._new_live(stored)
+        classifier._adopt(live, None, None)
+        # So that a clone is trained as this model was.
+        defaults, learnt = classifier._new_live().settings.config, live.settings.config
+        keys = learnt.keys() - {"data", "seed", *own}
+        classifier._settings = {key: learnt[key] for key in keys if learnt[key] != defaults.get(key)}
+        return classifier._note(in_type(schema.classes, schema.label_type))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_live")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        accepted = tags.input_tags
+        accepted.allow_nan = accepted.sparse = accepted.string = accepted.categorical = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(super().__getstate__()) | ({"_predictor": None} if self.__sklearn_is_fitted__() else {})
+
+    def _new_live(self, origin: Checkpoint | None = None) -> Live:
+        """Labels that Python tells apart stay apart."""
+        switches = {
+            key: value
+            for key in ("drift", "class_weight")
+            if (value := getattr(self, key)) or origin and origin.config.get(key)
+        }
+        keywords = {"method": self.method, "seed": self.random_state or 0, "exact_labels": True, **switches}
+        return Live(*resolve_for_arrays(keywords | self._settings, origin and origin.config), origin)
+
+    def _current(self) -> Live:
+        if self._changed:
+            self._live, self._changed, self._predictor = self._new_live(self._live.checkpoint()), False, None
+        return self._live
+
+    def _adopt(self, live: Live, X: Any, chunk: Chunk | None) -> None:
+        self._live, self._changed, self._labels = live, False, dict[str, Any]()
+        self._known = set[Any]()
+        encoder = live.schema.encoder
+        if chunk is not None:
+            names = list(X.columns) if hasattr(X, "columns") else chunk.features.column_names if chunk.named else None
+            self.n_features_in_ = len(names) if names else chunk.features.shape[1]
+        else:
+            names = encoder.column_names if isinstance(encoder, TableEncoder) else None
+            self.n_features_in_ = len(encoder.columns) if isinstance(encoder, TableEncoder) else encoder.shape[0]
+        vars(self).pop("feature_names_in_", None)
+        if names and all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, object)
+
+    def _note(self, labels: list[Any]) -> Self:
+        """Keep `classes_` sorted, while the model's outputs are in order of arrival."""
+        self._predictor: Predictor | None = None
+        names = self._live.schema.classes
+        if not self._known.issuperset(labels) or names is not getattr(self, "_names", None):
+            self._known.update(labels)
+            self._labels = {label_text(label): label for label in labels} | self._labels
+            self._labels = dict(zip(names, names, strict=True)) | self._labels
+            values = list(self._labels.values())
+            self.classes_, places = np.unique(np.array(values), return_inverse=True)
+            place_of = dict(zip(self._labels, places.tolist(), strict=True))
+            self._names, self._places = names, np.array([place_of[name] for name in names])
+        return self
+
+    def _in_order(self, probabilities: NDArray[Any]) -> NDArray[Any]:
+        ordered = np.zeros((len(probabilities), len(self.classes_)), probabilities.dtype)
+        ordered[:, self._places] = probabilities
+        return ordered
+
+    def _logits(self, X: Any, tempered: bool) -> torch.Tensor:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        with _as_input_error():
+            live = self._current()
+            cells = live.schema.encoder.read(self._read(X, None, live)[0], live.options)
+        if len(cells.numbers) <= PREDICTED_ROWS:
+            return live.logits(cells, tempered)
+        starts = range(0, len(cells.numbers), PREDICTED_ROWS)
+        return torch.cat([live.logits(cells.part(slice(at, at + PREDICTED_ROWS)), tempered) for at in starts])
+
+    def _read(self, X: Any, y: Any, live: Live, labelled: bool = False) -> tuple[Chunk, list[Any]]:
+        if not has_named_columns(X):
+            X = as_array(X)
+            if X.ndim < 2 or not X.size or X.dtype.kind == "c":
+                check_array(X)  # for scikit-learn's own words
+            if live.started and X.ndim == 2 and len(live.schema.shape) == 1:
+                if X.shape[1] != self.n_features_in_:
+                    raise InputError(
+                        f"X has {X.shape[1]} features, but Classifier is expecting {self.n_features_in_} features as input."
+                    )
+                if hasattr(self, "feature_names_in_"):
+                    X = dict(zip(self.feature_names_in_, X.T, strict=True))
+        if not labelled:
+            return read_memory(X, None, live.request(False)), []
+        if y is None:
+            raise InputError("Classifier requires y to be passed, but the target y is None.")
+        if (labels := as_array(y)).ndim == 2 and labels.shape[1] == 1:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
+            )
+        if labels.dtype.kind in "fc" and ((labels != labels.round()) & (labels == labels) | np.isinf(labels)).any():
+            raise InputError("Unknown label type: continuous. Labels that are floats must be whole numbers.")
+        return read_memory(X, y, live.request(False)), labels.ravel().tolist()
+
+
+@contextlib.contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except PriorloopError as error:
+        raise InputError(str(error)) from None
