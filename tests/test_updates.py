@@ -100,9 +100,9 @@ def test_a_renaming_is_seen_through_dates_and_drift_and_gets_its_whole_remedy():
     (x, y), (later, labels) = churn(600, 0), churn(600, 1)
     model = priorloop.train(x.assign(date="2024-01-15"), (y == "Yes") + 0, "conjugate", hidden=10)
     later = later.assign(date="2024-02-16")
-    with pytest.raises(priorloop.PriorloopError, match="rename=.{'7': '1'}"):
+    with pytest.raises(priorloop.PriorloopError, match=r"rename=.{'7': '1'}"):
         model.update(later.assign(age=later.age + 10), 7 * (labels == "Yes"))
-    with pytest.raises(priorloop.PriorloopError, match="rename=.{'1': '0', '2': '1'}"):
+    with pytest.raises(priorloop.PriorloopError, match=r"rename=.{'1': '0', '2': '1'}"):
         model.update(later, (labels == "Yes") + 1)
     with pytest.raises(priorloop.PriorloopError, match="no class '9'"):
         model.update(later, labels, rename={"Yes": 9})

@@ -1,9 +1,7 @@
 """Where torch computes: on which device, and on how many threads."""
 
-import contextlib
 import functools
 import logging
-from collections.abc import Iterator
 
 import torch
 
@@ -50,17 +48,23 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
 
 
-@contextlib.contextmanager
-def threads_for(multiplications: float) -> Iterator[None]:
-    """Use as many threads as passes of this size can keep busy. The user's OMP_NUM_THREADS wins.
+class computing:  # a generator's overhead would show in a one-row update
+    """Within it, torch keeps its precision under a caller's autocast, and takes as many threads as passes of so
+    many `multiplications` can keep busy. The user's OMP_NUM_THREADS wins.
 
     The count never follows the machine's load, since it decides the order of sums, and so the last bits.
     """
-    before = torch.get_num_threads()
-    if not machine.requested_threads():
-        wanted = min(before, int(multiplications / MULTIPLICATIONS_PER_THREAD))
-        torch.set_num_threads(min(wanted, machine.cores()) if wanted > 1 else 1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+
+    def __init__(self, multiplications: float, device_type: str = "cpu") -> None:
+        self._wanted, self._device_type = int(multiplications / MULTIPLICATIONS_PER_THREAD), device_type
+
+    def __enter__(self) -> None:
+        self._threads, self._autocast = torch.get_num_threads(), torch.is_autocast_enabled(self._device_type)
+        torch.set_autocast_enabled(self._device_type, False)
+        if self._threads > 1 and not machine.requested_threads():
+            torch.set_num_threads(min(self._wanted, self._threads, machine.cores()) if self._wanted > 1 else 1)
+
+    def __exit__(self, *_: object) -> None:
+        torch.set_autocast_enabled(self._device_type, self._autocast)
+        if self._threads > 1:
+            torch.set_num_threads(self._threads)

@@ -1,26 +1,24 @@
 """The live learner, under scikit-learn's conventions."""
 
-import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from priorloop.data.encoders import Style, TableEncoder
+from priorloop.data.encoders import Cells, Style, TableEncoder
 from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
 from priorloop.data.readers import Chunk
 from priorloop.data.readers.chunk import label_text
-from priorloop.data.readers.memory import as_array, has_named_columns, read_memory
+from priorloop.data.readers.memory import as_array, has_named_columns, read_labels, read_memory
 from priorloop.errors import PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.prediction import Predictions, Predictor
@@ -50,6 +48,11 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ['low', 'high']
     """
 
+    classes_: NDArray[Any]
+    _live: Live
+    _predictor: Predictor | None
+    _changed: bool
+
     def __init__(
         self,
         method: str = "conjugate",
@@ -73,9 +76,9 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh, and learn these rows as `priorloop train` learns a file of them."""
-        with _as_input_error():
+        with _AS_INPUT_ERROR:
             live = self._new_live()
-            chunk, labels = self._read(X, y, live, labelled=True)
+            labels, chunk = _label_values(y), self._read(X, live, y)
             intake = Intake(None, live.options, Style(**live.settings.recipe["source"]["style"]))
             intake.add_training(chunk)
             live.start_from(intake.dataset())
@@ -84,21 +87,21 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learn more rows, as few as one. New classes need no notice, though `classes` lists them at once."""
-        with _as_input_error():
+        with _AS_INPUT_ERROR:
             live = self._current() if self.__sklearn_is_fitted__() else self._new_live()
-            chunk, labels = self._read(X, y, live, labelled=True)
+            labels, chunk = _label_values(y), self._read(X, live, y)
             live.learn(chunk)
         if live is not getattr(self, "_live", None):
             self._adopt(live, X, chunk)
         return self._note(labels if classes is None else [*labels, *as_array(classes).tolist()])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        logits = self._logits(X, tempered=False)
-        return self.classes_[self._places[logits.argmax(1).numpy()]]  # type: ignore[no-any-return]
+        choices = self._ask(Live.choices, X)
+        return self._arrived.take(choices)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """(examples, classes), in the order of `classes_`. They come from the mean weights, with no sampling."""
-        return self._in_order(self._logits(X, tempered=True).softmax(1, dtype=torch.float64).numpy())
+        return self._in_order(self._ask(Live.probabilities, X))
 
     def predict_uncertainty(self, X: Any) -> Predictions:
         """What `priorloop predict` gives: the mean over the posterior's samples, `entropy` and `epistemic`.
@@ -106,10 +109,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The first call after learning is slower, as it has to refresh the posterior's covariance.
         """
         check_is_fitted(self)
-        with _as_input_error():
+        with _AS_INPUT_ERROR:
             live = self._current()
             self._predictor = self._predictor or Predictor(live.checkpoint())
-            found = self._predictor(self._read(X, None, live)[0], live.options.allowing("moved"))
+            found = self._predictor(self._read(X, live), live.options.allowing("moved"))
         return Predictions(self.classes_.tolist(), self._in_order(found.probabilities), found.entropy, found.epistemic)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -149,10 +152,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         switches = {
             key: value
             for key in ("drift", "class_weight")
-            if (value := getattr(self, key)) or origin and origin.config.get(key)
+            if (value := getattr(self, key)) or (origin and origin.config.get(key))
         }
         keywords = {"method": self.method, "seed": self.random_state or 0, "exact_labels": True, **switches}
-        return Live(*resolve_for_arrays(keywords | self._settings, origin and origin.config), origin)
+        return Live(*resolve_for_arrays(keywords | self._settings, origin.config if origin else None), origin)
 
     def _current(self) -> Live:
         if self._changed:
@@ -164,18 +167,18 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._known = set[Any]()
         encoder = live.schema.encoder
         if chunk is not None:
-            names = list(X.columns) if hasattr(X, "columns") else chunk.features.column_names if chunk.named else None
+            names = list(X.columns) if hasattr(X, "columns") else chunk.column_names
             self.n_features_in_ = len(names) if names else chunk.features.shape[1]
         else:
             names = encoder.column_names if isinstance(encoder, TableEncoder) else None
             self.n_features_in_ = len(encoder.columns) if isinstance(encoder, TableEncoder) else encoder.shape[0]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
 
     def _note(self, labels: list[Any]) -> Self:
         """Keep `classes_` sorted, while the model's outputs are in order of arrival."""
-        self._predictor: Predictor | None = None
+        self._predictor = None
         names = self._live.schema.classes
         if not self._known.issuperset(labels) or names is not getattr(self, "_names", None):
             self._known.update(labels)
@@ -185,6 +188,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.classes_, places = np.unique(np.array(values), return_inverse=True)
             place_of = dict(zip(self._labels, places.tolist(), strict=True))
             self._names, self._places = names, np.array([place_of[name] for name in names])
+            self._arrived: NDArray[Any] = self.classes_[self._places]
         return self
 
     def _in_order(self, probabilities: NDArray[Any]) -> NDArray[Any]:
@@ -192,45 +196,61 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ordered[:, self._places] = probabilities
         return ordered
 
-    def _logits(self, X: Any, tempered: bool) -> torch.Tensor:
+    def _ask(self, question: Callable[[Live, Cells], NDArray[Any]], X: Any) -> NDArray[Any]:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        with _as_input_error():
+        with _AS_INPUT_ERROR:
             live = self._current()
-            cells = live.schema.encoder.read(self._read(X, None, live)[0], live.options)
+            cells = live.schema.encoder.read(self._read(X, live), live.options)
         if len(cells.numbers) <= PREDICTED_ROWS:
-            return live.logits(cells, tempered)
+            return question(live, cells)
         starts = range(0, len(cells.numbers), PREDICTED_ROWS)
-        return torch.cat([live.logits(cells.part(slice(at, at + PREDICTED_ROWS)), tempered) for at in starts])
+        return np.concatenate([question(live, cells.part(slice(at, at + PREDICTED_ROWS))) for at in starts])
 
-    def _read(self, X: Any, y: Any, live: Live, labelled: bool = False) -> tuple[Chunk, list[Any]]:
+    def _read(self, X: Any, live: Live, y: Any = None) -> Chunk:
+        if (numbers := self._as_numbers(X, live)) is not None:
+            return Chunk("X", numbers, **({} if y is None else read_labels(y, len(numbers))))
         if not has_named_columns(X):
             X = as_array(X)
             if X.ndim < 2 or not X.size or X.dtype.kind == "c":
                 check_array(X)  # for scikit-learn's own words
-            if live.started and X.ndim == 2 and len(live.schema.shape) == 1:
-                if X.shape[1] != self.n_features_in_:
+            if live.started and X.ndim == 2 and live.schema.columns:
+                if X.shape[1] != (width := self.n_features_in_):
                     raise InputError(
-                        f"X has {X.shape[1]} features, but Classifier is expecting {self.n_features_in_} features as input."
+                        f"X has {X.shape[1]} features, but Classifier is expecting {width} features as input."
                     )
                 if hasattr(self, "feature_names_in_"):
                     X = dict(zip(self.feature_names_in_, X.T, strict=True))
-        if not labelled:
-            return read_memory(X, None, live.request(False)), []
-        if y is None:
-            raise InputError("Classifier requires y to be passed, but the target y is None.")
-        if (labels := as_array(y)).ndim == 2 and labels.shape[1] == 1:
-            warnings.warn(
-                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3
-            )
-        if labels.dtype.kind in "fc" and ((labels != labels.round()) & (labels == labels) | np.isinf(labels)).any():
-            raise InputError("Unknown label type: continuous. Labels that are floats must be whole numbers.")
-        return read_memory(X, y, live.request(False)), labels.ravel().tolist()
+        return read_memory(X, y, live.request(labelled=False))
+
+    def _as_numbers(self, X: Any, live: Live) -> NDArray[Any] | None:
+        """The usual rows of a stream, which need no reader: numbers alone, in the model's own columns."""
+        if not (live.settled and isinstance(encoder := live.schema.encoder, TableEncoder) and encoder.all_numbers):
+            return None
+        if hasattr(X, "iloc") and X.ndim == 2 and X.columns.tolist() == encoder.column_names:
+            X = X.to_numpy()
+        fits = type(X) is np.ndarray and X.shape[1:] == (len(encoder.columns),) == (self.n_features_in_,)
+        return X if fits and X.dtype.kind in "fiu" and len(X) else None
 
 
-@contextlib.contextmanager
-def _as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except PriorloopError as error:
-        raise InputError(str(error)) from None
+def _label_values(y: Any) -> list[Any]:
+    if y is None:
+        raise InputError("Classifier requires y to be passed, but the target y is None.")
+    if (labels := as_array(y)).ndim == 2 and labels.shape[1] == 1:
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=3)
+    values: list[Any] = labels.ravel().tolist()
+    if labels.dtype.kind in "fc" and not all(each != each or float.is_integer(each.real) for each in set(values)):
+        raise InputError("Unknown label type: continuous. Labels that are floats must be whole numbers.")
+    return values
+
+
+class _AsInputError:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PriorloopError):
+            raise InputError(str(error)) from None
+
+
+_AS_INPUT_ERROR = _AsInputError()

@@ -14,7 +14,7 @@ from priorloop.data.checks import check_moves
 from priorloop.data.labels import in_type, log_weights
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import rows_per_chunk
-from priorloop.devices import threads_for
+from priorloop.devices import computing
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
 from priorloop.storage.checkpoint import Checkpoint
@@ -54,12 +54,12 @@ class Predictor:
         self.names = [self.schema.classes[output] for output in self.outputs]
         self.classes = in_type(self.names, self.schema.label_type)
         randomness = Randomness([checkpoint.config["seed"]])
-        with torch.autocast("cpu", enabled=False):
+        with computing(0):
             network = checkpoint.build_network(module)
-            self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
-            self._work = self._rows * network.multiplications()
-            with threads_for(self._work):
-                self._sampler = network.predictive(randomness.seek("predict"))
+        self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
+        self._work = self._rows * network.multiplications()
+        with computing(self._work):
+            self._sampler = network.predictive(randomness.seek("predict"))
 
     def __call__(self, chunk: Chunk, options: Options, class_weight: ClassWeight = None) -> Predictions:
         schema = self.schema.under(options)
@@ -73,7 +73,7 @@ class Predictor:
     def of_encoded(self, blocks: Iterable[Tensor], class_weight: ClassWeight = None) -> Predictions:
         weights = log_weights(class_weight or self._class_weight, self.schema.classes, self.schema.history.counts)
         offsets = torch.tensor(weights)[self.outputs, None, None]
-        with threads_for(self._work), torch.autocast("cpu", enabled=False):
+        with computing(self._work):
             pieces = [self._measure(rows, offsets) for block in blocks for rows in block.split(self._rows)]
         return Predictions(self.classes, *(torch.cat(each).numpy() for each in zip(*pieces, strict=True)))
 

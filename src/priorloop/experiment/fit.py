@@ -5,12 +5,11 @@ import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 
-import torch
 from lightning.pytorch import Callback
 from torch import nn
 
 from priorloop.data.dataset import Dataset
-from priorloop.devices import threads_for
+from priorloop.devices import computing
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
 from priorloop.experiment.trainer import Watchers, trainer_for
@@ -98,9 +97,9 @@ class Fit:
         singly = recipe["recursion"] == "minibatch" or any(self.watchers) or not config["checkpoint_seconds"]
         data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
         with (
-            torch.autocast(self.device.type, enabled=False),
-            threads_for(
-                self.learner.network.members * stream.largest_minibatch * self.learner.network.multiplications()
+            computing(
+                self.learner.network.members * stream.largest_minibatch * self.learner.network.multiplications(),
+                self.device.type,
             ),
             trainer_for(config["trainer"], self.device, callbacks, self.watchers) as trainer,
             contextlib.suppress(AllDivergedError),

@@ -1,15 +1,17 @@
 """A model that stays built, and learns examples as they come. It needs no Trainer."""
 
 import copy
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from priorloop.batch import Batch
 from priorloop.data.dataset import Dataset, Split
 from priorloop.data.encoders import Cells, Encoder, Style, first_encoder
 from priorloop.data.encoders.table import LEADING_ROWS
@@ -18,14 +20,19 @@ from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.chunk import gather_any
 from priorloop.data.schema import Schema
 from priorloop.data.stream import Sample
-from priorloop.devices import threads_for
+from priorloop.devices import computing
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
+from priorloop.methods import Learner
+from priorloop.models.features import TableFeatures
+from priorloop.posteriors import FeaturePosterior, KalmanPosterior, Posterior
+from priorloop.posteriors.row_filter import RowFilter
 from priorloop.randomness import CPU
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
+from priorloop.training.bare import learn_task
 
-_UNUSED = torch.zeros(())
+ABSORBED_ROWS = 250
 
 
 class Live:
@@ -35,6 +42,10 @@ class Live:
     starts afresh from all of them at each call. They are in no checkpoint.
     """
 
+    schema: Schema
+    learner: Learner
+    has_class_gaussians: bool
+
     def __init__(self, settings: Settings, options: Options, origin: Checkpoint | None = None) -> None:
         if "model" in settings.config or settings.recipe["schedule"].get("cumulative"):
             raise PriorloopError("only the MLP's methods that keep no old data can learn live. Use priorloop.train.")
@@ -43,11 +54,21 @@ class Live:
         """By class, the examples learnt."""
         self._leading: list[Chunk] | None = None if origin else []
         self._exact = bool(settings.recipe.get("closed_form"))
+        self._source: object = None
         self._unsolved = False
+        self._latest: tuple[Encoder, object, NDArray[np.float64]] | None = None
         self._memory: Sample | None = None
         if origin:
             self._build(origin.schema.under(options), origin)
             self._start_counting(origin.seen_classes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A built learner holds functions and views, so a copy is built anew."""
+        return (
+            Live,
+            (self.settings, self.options, self.checkpoint() if self.started else None),
+            {"_leading": self._leading},
+        )
 
     @property
     def started(self) -> bool:
@@ -66,19 +87,12 @@ class Live:
     def seen_classes(self) -> list[int]:
         return sorted(self._seen)
 
-    @property
-    def has_class_gaussians(self) -> bool:
-        return self._rehearsable
-
     def request(self, labelled: bool) -> Request:
         if self._leading is None:
             return self.schema.request(labelled, self.options)
         if not self._leading:
             return Request.of_first(labelled, self.options)
-        first = self._leading[0]
-        return replace(
-            self.schema.request(labelled, self.options), columns=first.features.column_names if first.named else None
-        )
+        return replace(self.schema.request(labelled, self.options), columns=self._leading[0].column_names)
 
     def start_from(self, dataset: Dataset) -> None:
         """Learn a first task that has been through an `Intake`."""
@@ -92,51 +106,60 @@ class Live:
         if self._leading is None:
             self.learn_cells(chunk, *self.schema.encoder.study(chunk, self.options))
             return
-        whole = gather_any(leading := [*self._leading, chunk])
+        whole = gather_any(
+            leading := [*self._leading, copy.deepcopy(chunk)] if len(chunk) < LEADING_ROWS else [*self._leading, chunk]
+        )
         fresh = Live(self.settings, self.options)
         encoder = first_encoder(whole, Style(**self.settings.recipe["source"]["style"]), self.options)
         fresh.schema = Schema(encoder, label=self.options.label or "label", label_type=chunk.label_type)
         fresh._start_counting([])
         fresh.learn_cells(whole, *encoder.study(whole, self.options))
-        vars(self).update(vars(fresh), _leading=copy.deepcopy(leading) if len(whole) < LEADING_ROWS else None)
+        vars(self).pop("_rows", None)
+        vars(self).update(vars(fresh), _leading=leading if len(whole) < LEADING_ROWS else None)
 
     def learn_cells(self, chunk: Chunk, encoder: Encoder, cells: Cells) -> None:
         """For a caller that has had `encoder` study the chunk. Only its labels are read."""
-        before = None if self._exact else self._copy()
+        earlier, before = self.schema, self.checkpoint() if self.started and not self._exact else None
         labels, classes = self._number(chunk)
         grown = encoder.grown_by(cells)
         if grown is not self.schema.encoder or classes is not self.schema.classes:
             schema = replace(self.schema, encoder=grown, classes=classes)
             if not self.started or (schema.width, len(classes)) != (self.schema.width, len(self.counts)):
-                self._build(schema, self.checkpoint() if self.started else None)
+                self._build(schema, before or (self.checkpoint() if self.started else None))
             self.schema = schema
-        inputs, numbers = grown.encode(cells), torch.from_numpy(labels)
         try:
-            if self._exact:
-                self._absorb(inputs, numbers)
+            if len(labels) == 1 and (by_row := self._rows):
+                by_row.add(self._features(by_row, cells), labels[0])
+            elif self._exact:
+                self._absorb(grown.encode(cells), labels)
             else:
                 rows = torch.arange(len(labels))
-                self._drive(Dataset(inputs, numbers, [Split(rows, rows[:0], rows[:0])], self.schema))
+                split = Split(rows, rows[:0], rows[:0])
+                self._drive(Dataset(grown.encode(cells), torch.tensor(labels), [split], self.schema))
         except DivergenceError:
-            vars(self).update(vars(before))
+            if before:
+                self._build(earlier, before)
             raise
         self.counts += [0] * (len(classes) - len(self.counts))
-        for label in labels.tolist():
+        for label in labels:
             self.counts[label] += 1
-            self._seen.add(label)
+        self._seen.update(labels)
         self._source = chunk.source
 
-    def logits(self, cells: Cells, tempered: bool) -> Tensor:
-        """(examples, classes), under the mean weights. Only `tempered` ones make probabilities."""
-        self._solve()
-        network, weights = self.learner.network, self.settings.config.get("class_weight")
-        inputs = self.schema.encoder.encode(cells).T[None]
-        with threads_for(len(cells.numbers) * self._work), torch.autocast("cpu", enabled=False):
-            logits = (network.tempered if tempered or weights else network.answer)(inputs)[0, :, 0].T
-        return logits + torch.tensor(log_weights(weights, self.schema.classes, self.counts)) if weights else logits
+    def choices(self, cells: Cells) -> NDArray[np.intp]:
+        """Each example's likeliest class, under the mean weights."""
+        if len(cells.numbers) == 1 and (rows := self._rows) and not self.settings.config.get("class_weight"):
+            return np.array([rows.scores(self._features(rows, cells)).argmax()])
+        return np.asarray(self._logits(cells, tempered=False).argmax(1))
+
+    def probabilities(self, cells: Cells) -> NDArray[np.float64]:
+        """(examples, classes), with no sampling."""
+        logits = self._logits(cells, tempered=True)
+        odds: NDArray[np.float64] = np.exp(logits - logits.max(1, keepdims=True), dtype=np.float64)
+        return odds / odds.sum(1, keepdims=True)  # type: ignore[no-any-return]
 
     def checkpoint(self, record: Record | None = None, finished: bool = True) -> Checkpoint:
-        self._solve()
+        self._solved()
         history = self.schema.history.streamed(self._source, self.counts)
         place = state.Place(replace(self.schema, history=history), self.seen_classes, None, self._memory)
         return state.snapshot(self.learner, place, 0, self.settings, record or Record(), finished)
@@ -145,17 +168,16 @@ class Live:
         counts = self.schema.history.counts
         self.counts, self._seen = counts + [0] * (len(self.schema.classes) - len(counts)), set(seen)
         self._numbers: dict[str, int] = {}
-        self._source: object = None
 
-    def _number(self, chunk: Chunk) -> tuple[NDArray[np.int64], list[str]]:
+    def _number(self, chunk: Chunk) -> tuple[list[int], list[str]]:
         """The labels' numbers, and the classes with any new ones."""
         assert chunk.labels is not None
         if self._numbers.keys() >= set(chunk.labels):
-            return np.array([self._numbers[label] for label in chunk.labels]), self.schema.classes
+            return [self._numbers[label] for label in chunk.labels], self.schema.classes
         classes = Classes(self.schema.classes, self.options)
-        labels = classes.learn(chunk)
+        labels = classes.learn(chunk).tolist()
         known = len(self.schema.classes)
-        self._numbers |= {label: int(n) for label, n in zip(chunk.labels, labels, strict=True) if n < known}
+        self._numbers |= {label: n for label, n in zip(chunk.labels, labels, strict=True) if n < known}
         return labels, classes.names if len(classes.names) > known else self.schema.classes
 
     def _build(self, schema: Schema, origin: Checkpoint | None) -> None:
@@ -163,50 +185,56 @@ class Live:
         build.members_that_fit(self.settings, blueprint, schema)
         learner = build.build_learner([self.settings], blueprint, CPU, goes_on=origin is not None)
         self._memory = state.restore(learner, schema, [origin]) if origin else None
-        self._rehearsable = origin is None or origin.has_class_gaussians
+        self.has_class_gaussians = origin is None or origin.has_class_gaussians
         self.learner, self.schema = learner, schema
         self._work = learner.network.members * learner.network.multiplications()
-        self._classes = torch.eye(len(schema.classes))
+        self._latest = None
+        vars(self).pop("_rows", None)
 
-    def _copy(self) -> "Live":
-        other = copy.copy(self)
-        other.learner = copy.deepcopy(self.learner) if self.started else None  # type: ignore[assignment]
-        return other
+    @functools.cached_property
+    def _rows(self) -> RowFilter | None:
+        network = self.learner.network
+        if isinstance(network, KalmanPosterior) and isinstance(network.hidden_layer, TableFeatures):
+            return RowFilter(network, network.hidden_layer)
+        return None
 
-    def _absorb(self, inputs: Tensor, labels: Tensor) -> None:
+    def _features(self, rows: RowFilter, cells: Cells) -> NDArray[np.float64]:
+        """A row that was predicted is often learnt next."""
+        encoder, content = self.schema.encoder, None if cells.words else (cells.numbers.dtype, cells.numbers.tobytes())
+        if not (content and self._latest and self._latest[0] is encoder and self._latest[1] == content):
+            self._latest = encoder, content, rows.features(encoder.encode(cells).numpy()[0])
+        return self._latest[2]
+
+    def _logits(self, cells: Cells, tempered: bool) -> NDArray[Any]:
+        weights = self.settings.config.get("class_weight")
+        if len(cells.numbers) == 1 and (rows := self._rows):
+            logits = rows.logits(self._features(rows, cells))[None]
+        else:
+            with computing(len(cells.numbers) * self._work):
+                network, inputs = self._solved(), self.schema.encoder.encode(cells).T[None]
+                logits = (network.tempered if tempered or weights else network.answer)(inputs)[0, :, 0].T.numpy()
+        return logits + log_weights(weights, self.schema.classes, self.counts) if weights else logits
+
+    def _absorb(self, inputs: Tensor, labels: list[int]) -> None:
         """A closed form needs no steps, and no solving until it is asked something."""
-        size, learner = self.settings.config["batch_size"], self.learner
-        pieces = -(-len(labels) // size)
-        with threads_for(min(size, len(labels)) * self._work), torch.autocast("cpu", enabled=False):
-            for piece in range(pieces):
-                rows = slice(len(labels) * piece // pieces, len(labels) * (piece + 1) // pieces)
-                batch = Batch(inputs[rows].T[None], self._classes[labels[rows]].T[None], None, _UNUSED, _UNUSED)
-                learner.absorb([batch])
+        network, count, size = self.learner.network, len(labels), max(ABSORBED_ROWS, self.settings.config["batch_size"])
+        assert isinstance(network, FeaturePosterior)
+        pieces, numbers = math.ceil(count / size), torch.tensor(labels)
+        with computing(min(size, count) * self._work):
+            for rows in (slice(count * each // pieces, count * (each + 1) // pieces) for each in range(pieces)):
+                targets = torch.nn.functional.one_hot(numbers[rows], len(self.schema.classes))
+                network.add(inputs[rows].T[None], targets.T[None].float())
         self._unsolved = True
 
-    def _solve(self) -> None:
+    def _solved(self) -> Posterior:
         if self._unsolved:
-            with threads_for(self._work**1.5):
-                self.learner.update.finish_task(self.learner.network)
+            self.learner.update.finish_task(self.learner.network)
             self._unsolved = False
+        return self.learner.network
 
     def _drive(self, dataset: Dataset) -> None:
-        """What the Trainer's callbacks do for a task."""
-        learner, stream = self.learner, build.build_stream([self.settings], dataset, self)
-        stream.memory, losses = self._memory, []
-        with threads_for(stream.largest_minibatch * self._work), torch.autocast("cpu", enabled=False):
-            learner.begin_task(stream.stages[0].examples, stream.preview(0))
-            for position in stream.positions():
-                losses += learner.learn(batch := stream.minibatch(position))
-                if learner.recursion == "minibatch":
-                    learner.absorb([batch])
-            if not (
-                torch.stack(losses).max() < self.settings.recipe["hopeless_loss"]
-                and learner.network.theta.isfinite().all()
-            ):
-                raise DivergenceError(learner.minibatches)
-            if learner.recursion != "minibatch":
-                learner.absorb(stream.training_pass(0))
-            learner.end_task()
-        stream.keep_examples(0)
+        stream = build.build_stream([self.settings], dataset, self)
+        stream.memory = self._memory
+        with computing(stream.largest_minibatch * self._work):
+            learn_task(self.learner, stream, self.settings.recipe["hopeless_loss"])
         self._memory = stream.memory

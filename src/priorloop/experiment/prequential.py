@@ -100,7 +100,7 @@ class Prequential:
             numbers = self._number([*chunk.labels, last or ""])
             memories = live.learner.network.memories
             chosen = float(memories.weights() @ torch.arange(len(memories.loss)).double()) if memories else 0
-            probabilities = live.logits(cells, tempered=True).softmax(1, dtype=torch.float64).numpy()
+            probabilities = live.probabilities(cells)
             self.tally.add(probabilities, np.array(numbers[:-1]), [numbers[-1], int(np.argmax(live.counts))], chosen)
         self.tally.last_label = chunk.labels[-1]
 

@@ -7,7 +7,7 @@ step changes state in place, and reads no value back from the device, so that it
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ class Step(Generic[N]):
     stand_ins: Tensor | None = None
     """(members, 1): the share of the gradient that comes from rehearsal, if any does."""
 
-    def with_stand_ins(self, examples: Tensor | int) -> Any:
+    def with_stand_ins(self, examples: Tensor | int) -> Tensor | int:
         """How many examples the gradient is the mean of, where so many of them are real."""
         return examples if self.stand_ins is None else examples / (1 - self.stand_ins)
 

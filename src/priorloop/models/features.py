@@ -37,7 +37,7 @@ class TableFeatures(nn.Module):
     An input's random directions do not depend on how many come after it, since a table gains inputs as it goes.
     """
 
-    FOURIER_ENERGY, LINEAR_ENERGY = 10, 40
+    FOURIER_ENERGY, LINEAR_ENERGY = 30, 40
     VARIANCE_A_COLUMN = 0.2
 
     def __init__(self, inputs: int, width: int, bandwidth: float, columns: int, randomness: Randomness) -> None:
@@ -45,8 +45,8 @@ class TableFeatures(nn.Module):
         count, spread = width - inputs, math.sqrt(min(50, self.VARIANCE_A_COLUMN * columns))
         phases = 2 * math.pi * randomness.uniform(count, 1)
         projection = torch.cat([randomness.normal(inputs + 1, count)[:, :-1].mT * (bandwidth / spread), phases], 2)
-        # Members with one seed share it.
         self.projection = nn.Buffer(projection.contiguous())
+        """Members with one seed share it."""
         scales = [math.sqrt(2 * self.FOURIER_ENERGY / count)] * count + [
             math.sqrt(self.LINEAR_ENERGY) / spread
         ] * inputs
@@ -54,7 +54,7 @@ class TableFeatures(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         waves = product(self.projection, inputs).cos_()
-        return torch.cat([waves, inputs.expand(len(waves), -1, -1)], 1).mul_(self.scales)
+        return torch.cat([waves, inputs.expand(waves.shape[0], -1, -1)], 1).mul_(self.scales)
 
 
 class PatchFeatures(nn.Module):

@@ -1,70 +1,71 @@
-"""The exact output layer, with weights that take a random walk."""
+"""The exact output layer, kept solved from one example to the next. Its weights may take a random walk."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from priorloop.algebra import diagonal
+from priorloop.algebra import diagonal, outer_sum, plus_identity, product
 from priorloop.models import Model
 from priorloop.posteriors.linear import GUMBEL_SD, FeaturePosterior
-from priorloop.posteriors.memories import Memories
 from priorloop.randomness import Randomness
-
-BLOCK = 50
-"""Examples are filtered so many at a time. Any size gives the same result."""
 
 
 class KalmanPosterior(FeaturePosterior):
-    """A Kalman filter (Kalman 1960) for each memory. Before each example, every weight's variance grows by its rate q.
+    """A Kalman filter (Kalman 1960), in which all classes share one covariance P.
 
-    All classes share one covariance P. A block of examples is filtered at once, exactly as one by one: with
-    cⱼ = (P + j·q·I)·hⱼ, the targets' covariance is hᵢ·cⱼ + δᵢⱼ for j ≤ i, and its Cholesky factor L gives
-    U = L⁻¹·C. Then W ← W + (L⁻¹·errors)ᵀ·U, and P ← P + n·q·I − Uᵀ·U.
+    For a minibatch H of n examples, P ← ((P + n·q·I)⁻¹ + H·Hᵀ)⁻¹ and then W ← W + errors·Hᵀ·P. The variance q that
+    a weight gains with each example is its memory's rate. Without memories it is 0, and any batching is exact.
     """
 
-    memories: Memories
-
-    def __init__(self, model: Model, randomness: Randomness, shape: Sequence[int], **arguments: Any) -> None:
-        super().__init__(model, randomness, shape, **arguments)
+    def __init__(self, model: Model, randomness: Randomness, **arguments: Any) -> None:
+        super().__init__(model, randomness, **arguments)
         self.theta.data = self.theta.data.double()  # a millionth example's change is lost in float32
         identity = torch.eye(model.blocks[0].shape[1], dtype=torch.float64)
         self.covariance = nn.Buffer(identity.repeat(self.members, 1, 1) / self.prior_precision)
+        self.residual = nn.Buffer(torch.full((self.members, 1, 1), 1e-8, dtype=torch.float64))
+        """Σ ‖y‖² − tr(W·Σ h·yᵀ), which over `count` is the noise under which the data is most likely."""
+        self.count = nn.Buffer(self.residual.clone())
 
-    def features(self, inputs: Tensor) -> Tensor:
-        return super().features(inputs)[:1].double()
+    def hidden(self, inputs: Tensor) -> Tensor:
+        return super().hidden(inputs).double().expand(self.members, -1, -1)
 
     def sharpness(self) -> Tensor:
-        """The noise is the best memory's recent error."""
-        return (self.memories.examples[0] / self.memories.loss.min()).sqrt() * (GUMBEL_SD * self.model.classes**0.5)
+        """Where the data drifts, the noise is the best memory's recent error."""
+        unit = GUMBEL_SD * self.model.classes**0.5
+        if memories := self.memories:
+            return (memories.examples[0] / memories.loss.min()).sqrt_().mul_(unit)
+        return (self.count / self.residual).sqrt_().mul_(unit)[:, None]
 
     def leverage(self, features: Tensor) -> Tensor:
         """Under the memory that never forgets, so that it is large only for unfamiliar inputs."""
-        return (self.covariance[0] @ features[0] * features[0]).sum(0).clamp_(min=0)
+        covariance, features = (self.covariance[:1], features[:1]) if self.memories else (self.covariance, features)
+        return torch.bmm(covariance, features).mul_(features).sum(1).clamp_(min=0)[:, None, None]
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
-        features, (weights,), rates = self.features(inputs)[0], self.layers(self.mean), self.memories.rates
-        self.memories.note(errors := targets - weights @ features)
-        for start in range(0, features.shape[1], BLOCK):
-            block = features[:, start : start + BLOCK]
-            if features.shape[1] > BLOCK:
-                errors = targets[:, :, start : start + BLOCK] - weights @ block
-            gains, surprises = self._whiten(block, errors)
-            weights.baddbmm_(surprises, gains.mT)
-            self.covariance.baddbmm_(gains, gains.mT, alpha=-1)
-            diagonal(self.covariance).add_(rates[:, 0], alpha=block.shape[1])
+        features, (weights,), memories = self.features(inputs), self.layers(self.mean), self.memories
+        errors, (width, count) = targets - torch.bmm(weights, features), features.shape[1:]
+        if memories:
+            memories.note(errors)
+            diagonal(self.covariance).add_(memories.rates[:, 0], alpha=count)
+        shared = features[:1] if memories else features
+        (_narrow_by_examples if count < width else _narrow_by_scatter)(self.covariance, shared)
+        pull = torch.bmm(errors, features.mT)
+        weights += (change := torch.bmm(pull, self.covariance))
+        if not memories:
+            self.residual.add_((errors.square().sum((1, 2)) - (change * pull).sum((1, 2)))[:, None, None])
+            self.count.add_(count)
 
-    def _whiten(self, block: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
-        """Uᵀ and (L⁻¹·errors)ᵀ. For one example, L is a square root."""
-        count, rates = block.shape[1], self.memories.rates
-        walked = block if count == 1 else block * torch.arange(1, count + 1, device=block.device)
-        cross = (self.covariance @ block).addcmul_(rates, walked)
-        variance = block.T @ cross
-        if count == 1:
-            scale = variance.add_(1).rsqrt_()
-            return cross.mul_(scale), errors * scale
-        diagonal(variance).add_(1)
-        root = torch.linalg.cholesky_ex(variance).L.mT
-        whitened = torch.linalg.solve_triangular(root, torch.cat([cross, errors], 1), upper=True, left=False)
-        return whitened[:, : len(block)], whitened[:, len(block) :]
+
+def _narrow_by_examples(covariance: Tensor, features: Tensor) -> None:
+    """P ← P − C·(I + Hᵀ·C)⁻¹·Cᵀ with C = P·H, which inverts in the number of examples."""
+    cross = product(covariance, features)
+    root = torch.linalg.cholesky_ex(plus_identity(product(cross.mT, features), 1)).L
+    gains = torch.linalg.solve_triangular(root, cross.mT, upper=False)
+    covariance.baddbmm_(gains.mT, gains, alpha=-1)
+
+
+def _narrow_by_scatter(covariance: Tensor, features: Tensor) -> None:
+    """The same, as P ← (I + P·H·Hᵀ)⁻¹·P, which inverts in the number of features."""
+    narrowed = torch.linalg.solve_ex(plus_identity(product(covariance, outer_sum(features)), 1), covariance).result
+    torch.lerp(narrowed, narrowed.mT, 0.5, out=covariance)

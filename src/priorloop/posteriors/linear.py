@@ -59,10 +59,14 @@ class FeaturePosterior(Posterior):
         """hᵀ·covariance·h, laid out to broadcast against logits."""
         raise NotImplementedError
 
+    def hidden(self, inputs: Tensor) -> Tensor:
+        features: Tensor = self.hidden_layer.forward(inputs)
+        return features
+
     def features(self, inputs: Tensor) -> Tensor:
         """A minibatch is scored and then absorbed, so the latest features are kept."""
         if not self._latest or self._latest[0] is not inputs:
-            self._latest[:] = inputs, self.hidden_layer.forward(inputs)
+            self._latest[:] = inputs, self.hidden(inputs)
         return self._latest[1]
 
     def forward(self, inputs: Tensor) -> Trace:

@@ -1,6 +1,5 @@
 """For data that drifts, one model is several members that forget at different rates."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -27,13 +26,13 @@ class Memories(nn.Module):
 
     def note(self, errors: Tensor) -> None:
         """Count (members, classes, examples) errors."""
-        count = errors.shape[2]
-        kept = math.pow(FADE, count)
-        torch.add(errors.square().sum((1, 2)), self.loss, alpha=kept, out=self.loss)
-        self.examples.mul_(kept).add_(count)
+        count, loss = errors.shape[2], self.loss
+        torch.add((errors * errors).sum((1, 2)), loss, alpha=FADE**count, out=loss)
+        self.examples.mul_(FADE**count).add_(count)
 
     def weights(self) -> Tensor:
-        return (self.loss * (-SHARPNESS / self.loss.min().clamp(min=1e-100))).softmax(0)
+        loss = self.loss
+        return (loss * (-SHARPNESS / max(min(loss.tolist()), 1e-100))).softmax(0)
 
     def mix(self, logits: Tensor) -> Tensor:
         return (self.weights().to(logits.dtype) @ logits.flatten(1)).view(1, *logits.shape[1:])

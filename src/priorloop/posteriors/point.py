@@ -60,7 +60,7 @@ class Posterior(nn.Module):
         return self.mixed(self.logits(inputs))
 
     def tempered(self, inputs: Tensor) -> Tensor:
-        """The same, softened by whatever uncertainty costs nothing to know."""
+        """The `answer`, softened by whatever uncertainty costs nothing to know."""
         return self.answer(inputs)
 
     def predictive(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:

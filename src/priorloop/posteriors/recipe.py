@@ -22,6 +22,8 @@ POSTERIORS: dict[str, type[Posterior]] = {
     "kronecker": KroneckerPosterior,
     "conjugate": LinearPosterior,
 }
+FILTERED_COLUMNS = 100
+"""A table of up to so many is filtered, which suits a row at a time. Sums are faster for wide data in bulk."""
 MLP_KEYS = inspect.signature(MLP).parameters.keys() - {"shape", "classes"}
 
 
@@ -59,7 +61,9 @@ class Blueprint:
             key: value for key, value in network.items() if key not in ("kind", "drift", "memories", *MLP_KEYS)
         }
         kind, memories = POSTERIORS[network["kind"]], network["memories"] if network.get("drift") else ()
-        return cls(model, KalmanPosterior if memories and kind is LinearPosterior else kind, arguments, memories)
+        if kind is LinearPosterior and (memories or 0 < arguments["columns"] <= FILTERED_COLUMNS):
+            kind = KalmanPosterior
+        return cls(model, kind, arguments, memories)
 
     def footprint(self, rows: int, pass_rows: int) -> int:
         """In bytes, for one job."""
@@ -96,7 +100,7 @@ def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
         model.widest_factor = data.widest_factor
         return Blueprint.of(network, model)
     columns = data.columns if network["features"] == "auto" else 0
-    hidden = [min(max(96, 8 * columns), 2000) if columns else 2000] if mlp["hidden"] == "auto" else mlp["hidden"]
+    hidden = [min(max(64, 6 * columns), 2000) if columns else 2000] if mlp["hidden"] == "auto" else mlp["hidden"]
     if len(hidden) != 1:
         raise PriorloopError(f"hidden={hidden}: random features have exactly one hidden layer.")
     head = MLP([hidden[0] + (data.shape[0] if columns else 0)], classes, hidden=[], init_scale=0)

@@ -12,6 +12,8 @@ State = Mapping[str, Tensor]
 STATISTICS = "model."
 _OPTIONAL = ("rehearsal.", "prior.evidence.")
 """State that a later task may switch on or off."""
+_NEVER_BY_WEIGHT = re.compile(r"rehearsal\.|(network\.)?(shift|scatter|covariance|hidden_layer)|.*\[layer1\]")
+"""With one layer and one class, these are as wide as the weights."""
 _INPUTS_LAST = re.compile(r".*:layer1|network\.(shift|hidden_layer\.projection)")
 _INPUTS_SQUARED = re.compile(r".*\.\[layer1\](\.inputs)?|network\.(scatter|covariance)")
 
@@ -117,7 +119,7 @@ def _by_block(name: str, stacked: Tensor, member: int, model: Model) -> dict[str
     if not stacked.numel():
         return {name: stacked}
     tensor = stacked[member % len(stacked)]
-    if tensor.shape[-1:] != (model.size,):
+    if tensor.shape[-1:] != (model.size,) or _NEVER_BY_WEIGHT.match(name):
         return {name: tensor}
     pieces = zip(model.blocks, tensor.split([block.size for block in model.blocks], -1), strict=True)
     return {f"{name}:{block.name}": piece.unflatten(-1, block.shape) for block, piece in pieces}

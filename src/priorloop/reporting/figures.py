@@ -95,7 +95,7 @@ def _stream(record: Record, memories: Sequence[float]) -> Figure:
         "accuracy": ("The model", "C0"),
     }
     for column, (name, colour) in curves.items():
-        steps, values = _curve(record, column)
+        steps, values = _curve(record, "accuracy_1" if column == "accuracy" else column)
         label = f"{name}: {record.scores['prequential'][column]:.1%}"
         panels[0].plot(steps, 100 * np.array(values), color=colour, lw=1.6 if column == "accuracy" else 1, label=label)
     panels[0].set(ylabel="Accuracy in a window (%)", ylim=(None, 100.5))

@@ -34,7 +34,14 @@ class Tally:
         right = probabilities.argmax(1) == labels
         surprise = -np.log(probabilities[known, labels[known]].clip(1e-300)).sum()
         hits = [np.count_nonzero(labels[known] == each) for each in baselines]
-        sums = [len(labels), np.count_nonzero(right), *hits, memory * len(labels), np.count_nonzero(known), surprise]
+        sums: list[Any] = [
+            len(labels),
+            np.count_nonzero(right),
+            *hits,
+            memory * len(labels),
+            np.count_nonzero(known),
+            surprise,
+        ]
         for level, gap in zip(confidence.tolist(), (confidence - right).tolist(), strict=True):
             self.overconfidence[min(int(level * CALIBRATION_BINS), CALIBRATION_BINS - 1)] += gap
         if not self.windows or self.windows[-1][0] >= self.window_rows:
@@ -46,7 +53,8 @@ class Tally:
 
     def history(self) -> list[dict[str, float]]:
         ends = np.cumsum([window[0] for window in self.windows], dtype=int).tolist()
-        return [{"step": end, **_means(window)} for end, window in zip(ends, self.windows, strict=True)]
+        rows = [{"step": end, "task": 1, **_means(window)} for end, window in zip(ends, self.windows, strict=True)]
+        return [{"accuracy_1" if key == "accuracy" else key: value for key, value in row.items()} for row in rows]
 
     def scores(self) -> dict[str, Any]:
         means = _means(np.sum(self.windows, 0).tolist())

@@ -45,7 +45,9 @@ def resolve_for_arrays(
 def options_of(keywords: dict[str, Any]) -> Options:
     for key in keywords.keys() - OPTION_KEYS:
         raise PriorloopError(f"there is no option {key}. There are: {', '.join(OPTION_KEYS)}.")
-    given = {key: list(value) if isinstance(value, tuple) else by_text(value) for key, value in keywords.items()}
+    given: dict[str, Any] = {
+        key: list(value) if isinstance(value, tuple) else by_text(value) for key, value in keywords.items()
+    }
     if isinstance(given.get("rename"), dict):
         given["rename"] = {new: label_text(old) for new, old in given["rename"].items()}
     return Options(**validate({"data": given})["data"]) if given else Options()

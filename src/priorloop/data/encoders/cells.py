@@ -84,7 +84,7 @@ def word_key(text: str) -> str:
 
 
 def array_cells(chunk: Chunk, numbers: NDArray[Any], names: Sequence[str]) -> Cells:
-    if numbers.dtype.kind != "f" or (np.abs(numbers) < np.float64(MAX_MAGNITUDE)).all():
+    if numbers.dtype.kind != "f" or float(np.abs(numbers).max(initial=0)) < MAX_MAGNITUDE:
         return Cells(numbers, {})
     for row, column in np.argwhere(np.abs(numbers) >= np.float64(MAX_MAGNITUDE))[:1]:
         raise PriorloopError(

@@ -104,7 +104,7 @@ def _parts(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
 
 
 def _usual_unit(units: pa.Array, numeric: NDArray[np.bool_], rows: NDArray[Any]) -> tuple[NDArray[np.bool_], str]:
-    """Which texts are numbers, bare or in the column's unit, and that unit. Most numbers must have it, or it is money."""
+    """Which texts are numbers, bare or in the column's unit, and that unit: money, or one that most numbers have."""
     counts = Counter(units.take(rows[numeric[rows]]).to_pylist())
     bare = counts.pop("", 0)
     unit, count = max(counts.items(), key=lambda each: each[1], default=("", 0))

@@ -70,6 +70,9 @@ class Ramps:
         ends = np.repeat([[np.inf], [-np.inf]], columns, 1)
         np.minimum.at(ends[0], self.places[0], self.shapes[0])
         np.maximum.at(ends[1], self.places[0], self.shapes[1])
+        for column, wide in self.wide.items():  # nothing lies beyond the last rung
+            last = (wide.ceiling - wide.floor) / 2 * RUNG_RATIO ** (MOST_RUNGS - 0.5)
+            ends[:, column] = np.where(np.abs(ends[:, column] - wide.zero) > last, [-np.inf, np.inf], ends[:, column])
         ends[:, list(self.constants)] = list(self.constants.values())
         return ends
 

@@ -96,7 +96,15 @@ class TableEncoder:
     def shape(self) -> tuple[int, ...]:
         return (self.width,)
 
-    @property
+    @cached_property
+    def all_numbers(self) -> bool:
+        return all(column.kind == "numbers" for column in self.columns)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
     def column_names(self) -> list[str] | None:
         return [column.name for column in self.columns if column.kind != "ignored"] if self.named else None
 
@@ -112,7 +120,7 @@ class TableEncoder:
     def study(self, chunk: Chunk, options: Options) -> tuple["TableEncoder", Cells]:
         """Read a training file, and note what it shows of its columns."""
         cells, columns = self._read(chunk, options, learning=True)
-        return self if columns == self.columns else replace(self, columns=columns), cells
+        return self if columns is self.columns or columns == self.columns else replace(self, columns=columns), cells
 
     def grown_by(self, cells: Cells) -> "TableEncoder":
         """With inputs for whatever is new in a training file's cells."""
@@ -171,9 +179,11 @@ class TableEncoder:
 
     def code(self, cells: Cells) -> Coded:
         flags = np.empty((len(cells.numbers), len(cells.words)), np.int32)
-        for slot, (key, words) in zip(flags.T, cells.words.items(), strict=True):
+        for slot, (key, words) in enumerate(cells.words.items()):
             known = self.flags.get(key, {})
-            slot[:] = np.array([*(known.get(word, NO_INPUT) for word in words.vocabulary), NO_INPUT])[words.codes]
+            flags[:, slot] = np.array([*(known.get(word, NO_INPUT) for word in words.vocabulary), NO_INPUT])[
+                words.codes
+            ]
         return Coded(cells.numbers, flags)
 
     def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
@@ -181,17 +191,18 @@ class TableEncoder:
 
     def expand(self, coded: Coded, out: Tensor | None = None) -> Tensor:
         """(rows, width + 1), where the last column is the bias's 1."""
-        out = torch.empty(len(coded.numbers), self.width + 1) if out is None else out
-        step = rows_per_chunk(8 * self.width)
-        for start in range(0, len(out), step):
-            block, (numbers, flags) = out.numpy()[start : start + step], (each[start : start + step] for each in coded)
-            block[:] = 0
-            block[:, self.ramps.places[1]] = self.ramps.heights(numbers)
-            if flags.size:
-                np.put_along_axis(block, flags, 1, 1)  # NO_INPUT lands on the bias, which is set next
-            block *= self.gain
+        count, step = len(coded.numbers), rows_per_chunk(8 * self.width)
+        inputs = np.empty((count, self.width + 1), np.float32) if out is None else out.numpy()
+        for start in range(0, count, step):
+            rows = slice(start, start + step)
+            (block := inputs[rows]).fill(0)
+            block[:, self.ramps.places[1]] = self.ramps.heights(coded.numbers[rows])
+            if coded.flags.size:
+                np.put_along_axis(block, coded.flags[rows], 1, 1)  # NO_INPUT lands on the bias, which is set next
+            if self.gain != 1:
+                block *= self.gain
             block[:, -1] = 1
-        return out
+        return torch.from_numpy(inputs)
 
     def to_stored(self) -> dict[str, Any]:
         ramps = torch.from_numpy(self.ramps.shapes), torch.from_numpy(self.ramps.places), self.ramps.constants
@@ -209,14 +220,13 @@ class TableEncoder:
         )
 
     def _read(self, chunk: Chunk, options: Options, learning: bool) -> tuple[Cells, list[Column]]:
-        table, count = chunk.features, math.prod(chunk.features.shape[1:])
-        names = [column.name for column in self.columns]
+        table, count, names = chunk.features, math.prod(chunk.features.shape[1:]), self._names
         if not (chunk.named and self.named) and count != len(names):
             raise PriorloopError(f"{chunk.source}: examples have {count} values, but the model takes {len(names)}.")
-        if not isinstance(table, pa.Table):
-            if all(column.kind == "numbers" for column in self.columns):
-                return array_cells(chunk, table.reshape(len(table), -1), names), self.columns
-            table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(len(table), -1).T], names)
+        if isinstance(table, np.ndarray):
+            if self.all_numbers:
+                return array_cells(chunk, table.reshape(-1, count), names), self.columns
+            table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(-1, count).T], names)
         if chunk.named and self.named:
             _check_names(chunk, "ignore", options.ignore, [*names, *self.left_out, *chunk.passed_over])
             # A reader names columns as they were asked for, and a first file's as they are.

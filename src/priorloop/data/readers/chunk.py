@@ -82,6 +82,10 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.features)
 
+    @property
+    def column_names(self) -> list[str] | None:
+        return self.features.column_names if self.named else None  # type: ignore[union-attr]
+
     def part(self, rows: slice) -> "Chunk":
         labels, files = (each and each[rows] for each in (self.labels, self.files))
         return replace(
@@ -109,10 +113,9 @@ def gather(chunks: Iterable[Chunk]) -> Chunk:
 def gather_any(chunks: Sequence[Chunk]) -> Chunk:
     """A few rows from separate calls, whose columns may differ in type. Text holds any of them."""
     tables = [chunk.features for chunk in chunks if isinstance(chunk.features, pa.Table)]
-    if len({chunk.features.shape[1:] for chunk in chunks}) > 1:
-        raise PriorloopError(
-            f"{chunks[-1].source}: examples have shape {chunks[-1].features.shape[1:]}, and the first had {chunks[0].features.shape[1:]}."
-        )
+    first, *others = dict.fromkeys(chunk.features.shape[1:] for chunk in chunks)
+    if others:
+        raise PriorloopError(f"{chunks[-1].source}: examples have shape {others[0]}, and the first had {first}.")
     if tables and (len(tables) < len(chunks) or len({table.schema for table in tables}) > 1):
         texts = pa.schema(dict.fromkeys(tables[0].column_names, pa.string()))
         columns = (

@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -107,7 +107,7 @@ def _without_spaces(path: Path, layout: Layout, encoding: str) -> Iterator[IO[by
         )
         csv.writer(copy, delimiter=layout.separator).writerows(records)
         copy.seek(0)
-        yield copy.buffer  # type: ignore[attr-defined]
+        yield cast(IO[bytes], copy.buffer)
 
 
 def _misfit(path: Path, row: int, fields: int, layout: Layout) -> PriorloopError:

@@ -36,6 +36,8 @@ def read_labels(y: Any, count: int) -> dict[str, Any]:
 
 
 def as_array(values: Any) -> NDArray[Any]:
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
         values = torch.stack(list(values))
     if isinstance(values, torch.Tensor):
@@ -56,7 +58,7 @@ def has_named_columns(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return bool(x.dtype.names)
     is_frame = hasattr(x, "columns") and (hasattr(x, "iloc") or hasattr(x, "__arrow_c_stream__"))
-    return is_frame or isinstance(x[0] if isinstance(x, Sequence) and x else x, Mapping) and not hasattr(x, "toarray")
+    return is_frame or (isinstance(x[0] if isinstance(x, Sequence) and x else x, Mapping) and not hasattr(x, "toarray"))
 
 
 def _named_columns(x: Any) -> list[tuple[str, Any]]:
