@@ -15,7 +15,7 @@ recipe:
     prior_precision: ${prior_precision}
     drift: ${drift}
     # The variance that a weight gains with each example.
-    memories: [0, 0.0001, 0.01, 1]
+    memories: [0, 0.000001, 0.0003, 0.1]
   prior:
     _target_: priorloop.methods.ConjugatePrior
   update:

@@ -71,7 +71,9 @@ class Predictor:
         return self.of_encoded(map(schema.encoder.encode, blocks), class_weight)
 
     def of_encoded(self, blocks: Iterable[Tensor], class_weight: ClassWeight = None) -> Predictions:
-        weights = log_weights(class_weight or self._class_weight, self.schema.classes, self.schema.history.counts)
+        weights = log_weights(
+            class_weight or self._class_weight, self.schema.classes, self.schema.history.counts, bool(class_weight)
+        )
         offsets = torch.tensor(weights)[self.outputs, None, None]
         with computing(self._work):
             pieces = [self._measure(rows, offsets) for block in blocks for rows in block.split(self._rows)]

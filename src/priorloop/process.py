@@ -30,6 +30,10 @@ class _Terminal(logging.StreamHandler[TextIO]):
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
 
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), BrokenPipeError):  # as when the output goes to `head`
+            super().handleError(record)
+
 
 def prepare_process() -> None:
     # A thread that spins while it waits takes the core from the one that it waits for, on a busy machine.

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     schema, history = stored.schema, stored.schema.history
     settings = {key: value for key, value in identity(stored.config).items() if not key.startswith(("data", "init"))}
     lines = [
-        f"{path}: method={settings.pop('method')}, {path.stat().st_size / 1e6:.2f} MB, tasks learnt: {stored.tasks}"
+        f"{path}: method={settings.pop('method')}, {path.stat().st_size / 1e6:.2f} MB"
         + ("" if stored.finished else ". Its run has not finished"),
         "Settings: " + " ".join(f"{key}={value}" for key, value in settings.items() if value is not None),
         "",

@@ -125,16 +125,20 @@ def in_type(classes: Sequence[str], label_type: str) -> list[Any]:
 
 
 def log_weights(
-    weights: str | Mapping[Any, float] | None, classes: Sequence[str], counts: Sequence[int]
+    weights: str | Mapping[Any, float] | None, classes: Sequence[str], counts: Sequence[int], strict: bool = True
 ) -> list[float]:
-    """What to add to each class's logit. In the limit of much data, that equals training with weighted rows."""
+    """What to add to each class's logit. In the limit of much data, that equals training with weighted rows.
+
+    Unless `strict`, a weight may be for a class that has yet to come.
+    """
     if weights == "balanced":
         if not any(counts):
             raise PriorloopError("class_weight=balanced: this model has no counts of its classes. Give the weights.")
         return [-math.log(max(1, count)) for count in [*counts, *[0] * len(classes)][: len(classes)]]
     offsets, given = [0.0] * len(classes), {label_text(label): weight for label, weight in dict(weights or {}).items()}  # type: ignore[arg-type]
     for label, number in Classes(classes, Options()).numbers(given).items():
-        if number == UNKNOWN:
+        if number != UNKNOWN:
+            offsets[number] = math.log(given[label])
+        elif strict:
             raise PriorloopError(f"class_weight: there is no class {label!r} among: {some_of(classes)}.")
-        offsets[number] = math.log(given[label])
     return offsets

@@ -81,14 +81,16 @@ def load_dataset(settings: Settings, origin: Checkpoint | None) -> Dataset:
     return dataset
 
 
-def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Past | None) -> Stream:
+def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Past | None, **changes: Any) -> Stream:
     parts, seeds = stack[0].recipe, [settings.seed for settings in stack]
     # Tasks are drawn on the CPU, so that a seed gives the same ones on every device.
     scenario: Scenario = _call(parts["scenario"], dataset, Randomness(seeds))
     earlier = {"earlier_tasks": origin.tasks, "earlier_classes": origin.seen_classes} if origin else {}
     # A model of format 1, or one trained without rehearsal, has no Gaussians of its classes.
     rehearsed = parts["rehearsal"]["wanted"] and (origin is None or origin.has_class_gaussians)
-    return Stream(scenario, Schedule(**parts["schedule"]), seeds, rehearsed=rehearsed, **parts["stream"] | earlier)
+    return Stream(
+        scenario, Schedule(**parts["schedule"]), seeds, rehearsed=rehearsed, **parts["stream"] | earlier | changes
+    )
 
 
 def blueprint_for(settings: Settings, schema: Schema, module: nn.Module | None = None) -> Blueprint:

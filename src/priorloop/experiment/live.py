@@ -160,6 +160,7 @@ class Live:
 
     def checkpoint(self, record: Record | None = None, finished: bool = True) -> Checkpoint:
         self._solved()
+        self.learner.tasks = max(1, self.learner.tasks)  # a closed form counts none
         history = self.schema.history.streamed(self._source, self.counts)
         place = state.Place(replace(self.schema, history=history), self.seen_classes, None, self._memory)
         return state.snapshot(self.learner, place, 0, self.settings, record or Record(), finished)
@@ -213,7 +214,7 @@ class Live:
             with computing(len(cells.numbers) * self._work):
                 network, inputs = self._solved(), self.schema.encoder.encode(cells).T[None]
                 logits = (network.tempered if tempered or weights else network.answer)(inputs)[0, :, 0].T.numpy()
-        return logits + log_weights(weights, self.schema.classes, self.counts) if weights else logits
+        return logits + log_weights(weights, self.schema.classes, self.counts, strict=False) if weights else logits
 
     def _absorb(self, inputs: Tensor, labels: list[int]) -> None:
         """A closed form needs no steps, and no solving until it is asked something."""
@@ -233,7 +234,7 @@ class Live:
         return self.learner.network
 
     def _drive(self, dataset: Dataset) -> None:
-        stream = build.build_stream([self.settings], dataset, self)
+        stream = build.build_stream([self.settings], dataset, self, class_weight=None)  # it judges nothing
         stream.memory = self._memory
         with computing(stream.largest_minibatch * self._work):
             learn_task(self.learner, stream, self.settings.recipe["hopeless_loss"])

@@ -13,8 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from priorloop.data.encoders.cells import BLANK, Cells, Column, Learnt, Source, Words, array_cells, read_cells
+from priorloop.data.encoders.cells import BLANK, Cells, Column, Words, array_cells
 from priorloop.data.encoders.ramps import Need, Ramps
+from priorloop.data.encoders.reading import Learnt, read_cells
+from priorloop.data.encoders.source import Source
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import check_size, rows_per_chunk
 from priorloop.data.readers.columns import column_key
@@ -179,11 +181,12 @@ class TableEncoder:
 
     def code(self, cells: Cells) -> Coded:
         flags = np.empty((len(cells.numbers), len(cells.words)), np.int32)
-        for slot, (key, words) in enumerate(cells.words.items()):
+        for slot, (key, (codes, vocabulary)) in enumerate(cells.words.items()):
             known = self.flags.get(key, {})
-            flags[:, slot] = np.array([*(known.get(word, NO_INPUT) for word in words.vocabulary), NO_INPUT])[
-                words.codes
-            ]
+            if len(codes) < len(vocabulary):  # a few rows of a long file
+                flags[:, slot] = [known.get(vocabulary[code], NO_INPUT) if code >= 0 else NO_INPUT for code in codes]
+            else:
+                flags[:, slot] = np.array([*(known.get(word, NO_INPUT) for word in vocabulary), NO_INPUT])[codes]
         return Coded(cells.numbers, flags)
 
     def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
@@ -265,12 +268,12 @@ def _new_words(words: Words, known: dict[str, int], alone: bool) -> Iterator[tup
     codes, first_rows, counts = np.unique(words.codes, return_index=True, return_counts=True)
     if alone and not known and len(codes) == 1 and codes[0] >= 0:
         known[words.vocabulary[codes[0]]] = NO_INPUT
-    crowded = len(known.keys() | set(words.vocabulary)) > RARE_AFTER
     found = sorted(
         (words.vocabulary[code], row, count)
         for code, row, count in zip(codes, first_rows, counts, strict=True)
         if code >= 0
     )
+    crowded = len(known) + sum(word not in known for word, _, _ in found) > RARE_AFTER
     for word, row, count in found:
         if word not in known and (count > 1 or word == BLANK or not crowded):
             yield int(row), word
