@@ -240,3 +240,33 @@ def test_a_prequential_run_resumes_and_sweeps():
     command("train", "-m", *QUIET, *STREAM, "drift=true,false", "hydra.sweep.dir=sweep", "hydra.launcher.workers=1")
     assert len(pd.read_csv("sweep/summary.csv")) == 2
     assert "no test rows" in refusal("train", *STREAM, "data.test=stream.csv")
+
+
+def test_a_stream_keeps_a_column_of_many_categories_that_first_looked_like_ids():
+    towns = np.random.default_rng(0).integers(150, size=1500)
+    x = pd.DataFrame({"town": [f"town {each}" for each in towns], "ticket": [f"t{row}" for row in range(1500)]})
+    classifier = Classifier().partial_fit(x[:50], towns[:50] % 2).partial_fit(x[50:1200], towns[50:1200] % 2)
+    assert classifier.score(x[1200:], towns[1200:] % 2) > 0.97
+    assert classifier._live.schema.width <= 150
+
+
+def test_an_odd_first_row_and_an_early_change_of_parameters_do_no_lasting_harm():
+    x, y = flipping(200)
+    rows = [{"w": "oops", "v": 0}, *({"w": w, "v": v} for w, v, _ in x[1:100].round(2))]
+    classifier = Classifier(class_weight={0: 1, 1: 1})
+    for number, row in enumerate(rows):
+        classifier.partial_fit(row, [y[number] if number % 2 else bool(y[number])]).predict(row)
+        if number == 2:
+            classifier.set_params(prior_precision=2)
+    assert classifier.score(rows[1:], y[1:100]) > 0.95
+    assert classifier.set_params(hidden=7).predict_proba([{"w": 1.0}]).shape == (1, 2)
+
+
+def test_a_blank_column_takes_its_kind_from_no_later_row():
+    x, y = flipping(400)
+    late = [""] * 60 + list(x[60:120, 0].round(2))
+    curves = []
+    for rest in (["u", "v", "w"] * 20, [1.0] * 60):
+        pd.DataFrame({"a": x[:180, 2], "late": late + rest, "label": y[:180]}).to_csv("stream.csv", index=False)
+        curves.append(Prequential(settings(*STREAM, "data.allow=strays")).run().record.history[:120])
+    assert curves[0] == curves[1]

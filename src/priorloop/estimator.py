@@ -1,8 +1,9 @@
 """The live learner, under scikit-learn's conventions."""
 
+import math
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,12 +17,13 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from priorloop.data.encoders import Cells, Style, TableEncoder
 from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
-from priorloop.data.readers import Chunk
+from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import label_text
 from priorloop.data.readers.memory import as_array, has_named_columns, read_labels, read_memory
 from priorloop.errors import PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.prediction import Predictions, Predictor
+from priorloop.settings import Settings
 from priorloop.settings.keywords import resolve_for_arrays
 from priorloop.storage.checkpoint import Checkpoint, load_finished
 
@@ -69,7 +71,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return dict(super().get_params(deep)) | self._settings
 
     def set_params(self, **parameters: Any) -> Self:
-        """They take effect at the next `fit`, `partial_fit` or prediction. The network's own need a `fit`."""
+        """They take effect at the next `fit`, `partial_fit` or prediction. The network's own wait for a `fit`."""
         named = {key: parameters.pop(key) for key in self._get_param_names() if key in parameters}
         self._settings, self._changed = self._settings | parameters, True
         return super().set_params(**named)  # type: ignore[no-any-return]
@@ -88,12 +90,15 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learn more rows, as few as one. New classes need no notice, though `classes` lists them at once."""
         with _AS_INPUT_ERROR:
-            live = self._current() if self.__sklearn_is_fitted__() else self._new_live()
-            labels, chunk = _label_values(y), self._read(X, live, y)
+            fitted, labels = self.__sklearn_is_fitted__(), _label_values(y)
+            live = self._current(learning=True) if fitted else self._new_live()
+            if fitted and any(type(self._known.get(label, label)) is not type(label) for label in set(labels)):
+                y = labels = [self._known.get(label, label) for label in labels]  # True is 1, and is spelt otherwise
+            chunk = self._read(X, live, y)
             live.learn(chunk)
         if live is not getattr(self, "_live", None):
             self._adopt(live, X, chunk)
-        return self._note(labels if classes is None else [*labels, *as_array(classes).tolist()])
+        return self._note(labels, () if classes is None else as_array(classes).tolist())
 
     def predict(self, X: Any) -> NDArray[Any]:
         choices = self._ask(Live.choices, X)
@@ -112,7 +117,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with _AS_INPUT_ERROR:
             live = self._current()
             self._predictor = self._predictor or Predictor(live.checkpoint())
-            found = self._predictor(self._read(X, live), live.options.allowing("moved"))
+            found = self._predictor(self._read(X, live), live.reading.allowing("moved"))
         return Predictions(self.classes_.tolist(), self._in_order(found.probabilities), found.entropy, found.epistemic)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -124,7 +129,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def load(cls, path: str | os.PathLike[str]) -> "Classifier":
         """Go on from any checkpoint of the MLP that has one head."""
         stored = load_finished(Path(path).expanduser())
-        config, schema = stored.config, stored.schema
+        config = stored.config
         own = {"drift": config.get("drift", False), "class_weight": config.get("class_weight")}
         classifier = cls(config["method"], random_state=config["seed"], **own)
         live = classifier._new_live(stored)
@@ -133,7 +138,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         defaults, learnt = classifier._new_live().settings.config, live.settings.config
         keys = learnt.keys() - {"data", "seed", *own}
         classifier._settings = {key: learnt[key] for key in keys if learnt[key] != defaults.get(key)}
-        return classifier._note(in_type(schema.classes, schema.label_type))
+        return classifier._note(())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_live")
@@ -148,46 +153,55 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return dict(super().__getstate__()) | ({"_predictor": None} if self.__sklearn_is_fitted__() else {})
 
     def _new_live(self, origin: Checkpoint | None = None) -> Live:
-        """Labels that Python tells apart stay apart."""
-        switches = {
+        return Live(*self._resolve(origin.config if origin else None), origin)
+
+    def _resolve(self, inherited: dict[str, Any] | None) -> tuple[Settings, Options]:
+        """Respelt labels are not joined, as scikit-learn's users would not expect it."""
+        on = {
             key: value
             for key in ("drift", "class_weight")
-            if (value := getattr(self, key)) or (origin and origin.config.get(key))
+            if (value := getattr(self, key)) or (inherited or {}).get(key)
         }
-        keywords = {"method": self.method, "seed": self.random_state or 0, "exact_labels": True, **switches}
-        return Live(*resolve_for_arrays(keywords | self._settings, origin.config if origin else None), origin)
+        keywords = {"method": self.method, "seed": self.random_state or 0, "exact_labels": True, **on}
+        return resolve_for_arrays(keywords | self._settings, inherited)
 
-    def _current(self) -> Live:
+    def _current(self, learning: bool = False) -> Live:
+        """Parameters that this model cannot take stop it from learning on, and not from being used."""
         if self._changed:
-            self._live, self._changed, self._predictor = self._new_live(self._live.checkpoint()), False, None
+            try:
+                self._live = self._live.with_settings(*self._resolve(self._live.settings.config))
+                self._changed, self._predictor = False, None
+            except PriorloopError:
+                if learning:
+                    raise
         return self._live
 
     def _adopt(self, live: Live, X: Any, chunk: Chunk | None) -> None:
         self._live, self._changed, self._labels = live, False, dict[str, Any]()
-        self._known = set[Any]()
+        self._known, self._announced = dict[Any, Any](), dict[str, Any]()
         encoder = live.schema.encoder
         if chunk is not None:
             names = list(X.columns) if hasattr(X, "columns") else chunk.column_names
-            self.n_features_in_ = len(names) if names else chunk.features.shape[1]
+            self.n_features_in_ = len(names) if names else math.prod(chunk.features.shape[1:])
         else:
             names = encoder.column_names if isinstance(encoder, TableEncoder) else None
-            self.n_features_in_ = len(encoder.columns) if isinstance(encoder, TableEncoder) else encoder.shape[0]
+            self.n_features_in_ = len(encoder.columns) if isinstance(encoder, TableEncoder) else live.schema.width
         self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
 
-    def _note(self, labels: list[Any]) -> Self:
-        """Keep `classes_` sorted, while the model's outputs are in order of arrival."""
-        self._predictor = None
-        names = self._live.schema.classes
-        if not self._known.issuperset(labels) or names is not getattr(self, "_names", None):
-            self._known.update(labels)
-            self._labels = {label_text(label): label for label in labels} | self._labels
-            self._labels = dict(zip(names, names, strict=True)) | self._labels
-            values = list(self._labels.values())
-            self.classes_, places = np.unique(np.array(values), return_inverse=True)
-            place_of = dict(zip(self._labels, places.tolist(), strict=True))
-            self._names, self._places = names, np.array([place_of[name] for name in names])
+    def _note(self, labels: Sequence[Any], announced: Sequence[Any] = ()) -> Self:
+        """Keep `classes_` sorted, and as they were given. The model's outputs are texts, in order of arrival."""
+        self._predictor, schema = None, self._live.schema
+        if not self._known.keys() >= {*labels, *announced} or schema.classes is not getattr(self, "_names", None):
+            self._known = {label: label for label in [*labels, *announced]} | self._known
+            self._labels |= {label_text(label): label for label in labels}
+            self._announced |= {label_text(label): label for label in announced}
+            typed = zip(schema.classes, in_type(schema.classes, schema.label_type), strict=True)
+            values = self._announced | {name: self._labels.get(name, value) for name, value in typed}
+            self.classes_, places = np.unique(np.array(list(values.values())), return_inverse=True)
+            place_of = dict(zip(values, places.tolist(), strict=True))
+            self._names, self._places = schema.classes, np.array([place_of[name] for name in schema.classes])
             self._arrived: NDArray[Any] = self.classes_[self._places]
         return self
 
@@ -201,7 +215,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
         with _AS_INPUT_ERROR:
             live = self._current()
-            cells = live.schema.encoder.read(self._read(X, live), live.options)
+            cells = live.schema.encoder.read(self._read(X, live), live.reading)
         if len(cells.numbers) <= PREDICTED_ROWS:
             return question(live, cells)
         starts = range(0, len(cells.numbers), PREDICTED_ROWS)
@@ -210,6 +224,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, live: Live, y: Any = None) -> Chunk:
         if (numbers := self._as_numbers(X, live)) is not None:
             return Chunk("X", numbers, **({} if y is None else read_labels(y, len(numbers))))
+        if type(X) is dict and all(value is None or np.isscalar(value) for value in X.values()):
+            X = [X]  # one row, as River has it
         if not has_named_columns(X):
             X = as_array(X)
             if X.ndim < 2 or not X.size or X.dtype.kind == "c":

@@ -34,8 +34,10 @@ class Schema:
 
     @property
     def columns(self) -> int:
-        """A table's. Other examples have none."""
-        return len(self.encoder.columns) if isinstance(self.encoder, TableEncoder) else 0
+        """A table's, apart from those that may be ids. Other examples have none."""
+        if not isinstance(self.encoder, TableEncoder):
+            return 0
+        return max(1, sum(not column.on_trial for column in self.encoder.columns))
 
     @property
     def widest_factor(self) -> float:

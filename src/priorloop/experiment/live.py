@@ -33,6 +33,8 @@ from priorloop.storage.checkpoint import Checkpoint, Record
 from priorloop.training.bare import learn_task
 
 ABSORBED_ROWS = 250
+WHOLE_FILE_ROWS = 1000
+"""A first call with so many rows shows which columns are ids."""
 
 
 class Live:
@@ -87,6 +89,18 @@ class Live:
     def seen_classes(self) -> list[int]:
         return sorted(self._seen)
 
+    @property
+    def reading(self) -> Options:
+        """While the kinds are open, no cell can be called a slip."""
+        return self.options if self.settled else self.options.allowing("strays")
+
+    def with_settings(self, settings: Settings, options: Options) -> "Live":
+        if self._leading is None:
+            return Live(settings, options, self.checkpoint())
+        other = Live(settings, options)
+        other.learn(gather_any(self._leading))
+        return other
+
     def request(self, labelled: bool) -> Request:
         if self._leading is None:
             return self.schema.request(labelled, self.options)
@@ -106,14 +120,14 @@ class Live:
         if self._leading is None:
             self.learn_cells(chunk, *self.schema.encoder.study(chunk, self.options))
             return
-        whole = gather_any(
-            leading := [*self._leading, copy.deepcopy(chunk)] if len(chunk) < LEADING_ROWS else [*self._leading, chunk]
-        )
-        fresh = Live(self.settings, self.options)
-        encoder = first_encoder(whole, Style(**self.settings.recipe["source"]["style"]), self.options)
-        fresh.schema = Schema(encoder, label=self.options.label or "label", label_type=chunk.label_type)
+        # The caller may reuse its array.
+        leading = [*self._leading, copy.deepcopy(chunk) if len(chunk) < LEADING_ROWS else chunk]
+        whole, fresh, options = gather_any(leading), Live(self.settings, self.options), self.reading
+        style = Style(**self.settings.recipe["source"]["style"])
+        encoder = first_encoder(whole, style, options, whole=len(whole) >= WHOLE_FILE_ROWS)
+        fresh.schema = Schema(encoder, label=options.label or "label", label_type=chunk.label_type)
         fresh._start_counting([])
-        fresh.learn_cells(whole, *encoder.study(whole, self.options))
+        fresh.learn_cells(whole, *encoder.study(whole, options))
         vars(self).pop("_rows", None)
         vars(self).update(vars(fresh), _leading=leading if len(whole) < LEADING_ROWS else None)
 
@@ -121,6 +135,10 @@ class Live:
         """For a caller that has had `encoder` study the chunk. Only its labels are read."""
         earlier, before = self.schema, self.checkpoint() if self.started and not self._exact else None
         labels, classes = self._number(chunk)
+        if self._source != chunk.source or chunk.label_type not in ("str", earlier.label_type):
+            history = earlier.history.streamed(self._source, self.counts)
+            label_type = earlier.label_type if chunk.label_type == "str" else chunk.label_type
+            self.schema = replace(earlier, history=history, label_type=label_type)
         grown = encoder.grown_by(cells)
         if grown is not self.schema.encoder or classes is not self.schema.classes:
             schema = replace(self.schema, encoder=grown, classes=classes)

@@ -1,5 +1,6 @@
 """Test-then-train: each minibatch of a file is predicted, and then learnt."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
@@ -9,10 +10,10 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from priorloop.data.encoders import Cells
+from priorloop.data.encoders import Cells, Encoder, TableEncoder
 from priorloop.data.labels import UNKNOWN, Classes
 from priorloop.data.readers import Chunk, Options, gather, read_file
-from priorloop.errors import DivergenceError
+from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.reporting.prequential import Tally
 from priorloop.settings import Settings
@@ -28,6 +29,7 @@ class Prequential:
         self.settings, self.paths = settings, list(map(Path, source["train"]))
         options = Options(**{each.name: source[each.name] for each in fields(Options)})
         self.live = Live(settings, options, resumed or origin)
+        self._goes_on = origin is not None
         self.record = resumed.record if resumed else Record()
         self.tally = Tally(**self.record.tally)
         self._numbers: dict[str, int] = {}
@@ -49,6 +51,8 @@ class Prequential:
                             save(self._checkpoint(started, finished=False))
         except DivergenceError as error:
             return error
+        if len(self.tally.windows) < 2 and not self._goes_on:
+            raise PriorloopError(f"{self.paths[0]}: its rows make one minibatch, so none is tested. Lower batch_size.")
         self.record.history, self.record.scores = self.tally.history(), self.tally.scores()
         self.record.accuracy = [[0.0], [self.record.scores["prequential"]["accuracy"]]]
         self.record.scores |= {"stack_size": 1, "device": "cpu"}
@@ -65,17 +69,27 @@ class Prequential:
             start = 0
             while not live.settled and start < len(piece):
                 chunk = piece.part(slice(start, start := start + size))
-                self._test(chunk, live.schema.encoder.read(chunk, live.options) if live.started else None)
+                self._test(chunk, live.schema.encoder.read(chunk, live.reading) if live.started else None)
                 live.learn(chunk)
                 yield len(chunk)
             if start < len(piece):
-                encoder, cells = live.schema.encoder.study(piece := piece.part(slice(start, None)), live.options)
-                labelled = replace(piece, features=np.empty((len(piece), 0)))
-                for rows in (slice(start, start + size) for start in range(0, len(piece), size)):
-                    self._test(chunk := labelled.part(rows), part := cells.part(rows))
-                    live.learn_cells(chunk, encoder, part)
-                    encoder = live.schema.encoder
-                    yield len(chunk)
+                yield from self._parsed_whole(piece.part(slice(start, None)), size)
+
+    def _parsed_whole(self, piece: Chunk, size: int) -> Iterator[int]:
+        live = self.live
+        encoder, cells = live.schema.encoder.study(piece, live.options)
+        if len(piece) > size and _kinds(encoder) != _kinds(live.schema.encoder):
+            # A blank column has filled. Only its first rows may say of what kind it is.
+            middle = math.ceil(len(piece) / size / 2) * size
+            for half in (slice(middle), slice(middle, None)):
+                yield from self._parsed_whole(piece.part(half), size)
+            return
+        labelled = replace(piece, features=np.empty((len(piece), 0)))
+        for rows in (slice(start, start + size) for start in range(0, len(piece), size)):
+            self._test(chunk := labelled.part(rows), part := cells.part(rows))
+            live.learn_cells(chunk, encoder, part)
+            encoder = live.schema.encoder
+            yield len(chunk)
 
     def _pieces(self, size: int) -> Iterator[Chunk]:
         """What is left to do, in whole minibatches apart from each file's last."""
@@ -110,3 +124,7 @@ class Prequential:
             self._classes = self.live.schema.classes
             self._numbers = known | Classes(self._classes, self.live.options).numbers(labels)
         return [self._numbers[label] for label in labels]
+
+
+def _kinds(encoder: Encoder) -> list[str]:
+    return [column.kind for column in encoder.columns] if isinstance(encoder, TableEncoder) else []

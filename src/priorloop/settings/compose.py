@@ -108,7 +108,9 @@ def _settle(
     validate(_values(config, used & typed))
     if inherited:
         # A schedule suits the kind of data that it was chosen for.
-        parts = [*INHERITED_PARTS, *(["schedule"] if inherited["data"]["name"] == config.data.name else [])]
+        streamed = {scenario == "prequential" for scenario in (inherited["scenario"], config.scenario)}
+        alike = inherited["data"]["name"] == config.data.name and len(streamed) == 1
+        parts = [*INHERITED_PARTS, *(["schedule"] if alike else [])]
         for key in (_mentioned([raw[part] for part in parts]) | {"seed"}) & inherited.keys() - typed:
             config[key] = inherited[key]
     for key, rule in SIZE_RULES.items():

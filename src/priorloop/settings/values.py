@@ -75,7 +75,7 @@ class _Options(_Strict):
     day_first: bool | None = None
     rename: Annotated[dict[Text, Text], BeforeValidator(lambda value: _as_mapping(value or {}))] = {}
     exact_labels: bool = False
-    allow: Annotated[list[Literal["moved", "repeats", "new_labels"]], BeforeValidator(_as_list)] = []
+    allow: Annotated[list[Literal["moved", "repeats", "new_labels", "strays"]], BeforeValidator(_as_list)] = []
 
 
 class _Data(_Options):

@@ -15,8 +15,8 @@ Encoder = TableEncoder | PixelEncoder | RawEncoder
 ENCODERS: dict[str, type[Encoder]] = {"table": TableEncoder, "pixels": PixelEncoder, "raw": RawEncoder}
 
 
-def first_encoder(chunk: Chunk, style: Style, options: Options) -> Encoder:
+def first_encoder(chunk: Chunk, style: Style, options: Options, whole: bool = True) -> Encoder:
     """For a model's first examples. It has yet to study them."""
     if len(chunk.features.shape) == 2:
-        return TableEncoder.for_chunk(chunk, style, options)
+        return TableEncoder.for_chunk(chunk, style, options, whole)
     return PixelEncoder.for_chunk(chunk)

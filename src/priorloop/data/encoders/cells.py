@@ -30,6 +30,8 @@ class Column:
     whole: bool = True
     """Whether no number so far has had a fraction."""
     unit: str = ""
+    on_trial: bool = False
+    """Whether it looked like ids in too few rows to be sure. Only its values that come again get inputs."""
 
 
 class Words(NamedTuple):

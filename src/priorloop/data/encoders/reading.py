@@ -37,7 +37,7 @@ def read_cells(
     marks = set().union(*(source.spelt.proven_marks for source in of_kind["numbers"].values()))
     mark = {"point": ".", "comma": ","}.get(options.decimal or "", marks.pop() if len(marks) == 1 else None)
     for index, source in of_kind["numbers"].items():
-        numbers[:, index], others = _numbers(source, mark, columns[index], learnt[index])
+        numbers[:, index], others = _numbers(source, mark, columns[index], learnt[index], options)
         if unit := source.spelt.unit:
             if (earlier := columns[index].unit or unit) != unit:
                 raise PriorloopError(
@@ -52,29 +52,35 @@ def read_cells(
     for index, source in of_kind["dates"].items():
         known = (source.written.proven_order, order, columns[index].day_first)
         columns[index] = replace(columns[index], day_first=next((each for each in known if each is not None), None))
-        words |= {(index, cycle): each for cycle, each in _dates(source, columns[index], learnt[index]).items()}
+        words |= {
+            (index, cycle): each for cycle, each in _dates(source, columns[index], learnt[index], options).items()
+        }
     array_cells(chunk, np.fmax(np.abs(numbers), 0), [column.name for column in columns])
     return Cells(numbers, words), columns
 
 
-def _numbers(source: Source, mark: str | None, column: Column, learnt: Learnt) -> tuple[NDArray[np.float64], Words]:
+def _numbers(
+    source: Source, mark: str | None, column: Column, learnt: Learnt, options: Options
+) -> tuple[NDArray[np.float64], Words]:
     ceiling = learnt.wide_ramp and max(-learnt.wide_ramp.floor, learnt.wide_ramp.ceiling)
     numbers = source.spelt.read(mark, ceiling or None, column.whole, source.cell)
     others = source.words(np.isnan(numbers))
     if truths := [_SHORT_TRUTH.get(word, np.nan) for word in others.vocabulary]:
         numbers = np.where(others.codes < 0, numbers, np.array(truths)[others.codes])
         others = others._replace(codes=np.where(np.isnan(numbers), others.codes, -1))
-    _refuse_strays(source, others, ~np.isnan(numbers), learnt, "number")
+    if "strays" not in options.allow:
+        _refuse_strays(source, others, ~np.isnan(numbers), learnt, "number")
     return numbers, others
 
 
-def _dates(source: Source, column: Column, learnt: Learnt) -> dict[str, Words]:
+def _dates(source: Source, column: Column, learnt: Learnt, options: Options) -> dict[str, Words]:
     places, understood = source.written.read(column.day_first, source.cell)
     if not understood.any():
         days = dates.days_of(source.spelt.readings["."])
         places, understood = dates.cycles(days, np.floor(24 * (days % 1) + 1e-6) % 24), ~np.isnan(days)
     others = source.words(~understood)
-    _refuse_strays(source, others, understood, learnt, "date")
+    if "strays" not in options.allow:
+        _refuse_strays(source, others, understood, learnt, "date")
     return {"": others} | {cycle: Words(codes, list(map(str, range(24)))) for cycle, codes in places.items()}
 
 

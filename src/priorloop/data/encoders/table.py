@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -28,7 +29,9 @@ BINS_IN_ALL = 256
 LEADING_ROWS = 50
 """In sequence, only these set a column's scale."""
 RARE_AFTER = 256
-"""Once a column has this many categories, one that a file holds only once gets no input."""
+"""Once a column has this many categories, another gets its input only when it comes a second time."""
+REMEMBERED = 5000
+"""So many of a column's categories that have come once are remembered."""
 NO_INPUT = -1
 
 
@@ -72,13 +75,16 @@ class TableEncoder:
     ramps: Ramps = field(default_factory=Ramps)
     flags: dict[tuple[int, str], dict[str, int]] = field(default_factory=dict)
     """As `Cells.words` is keyed, each word's input. One that was its column's only value has none."""
+    met_once: dict[int, set[int]] = field(default_factory=dict)
+    """By column, checksums of the categories that have come once and have no input."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The first file's columns that are no features, with the reason."""
     widest_factor: float = 1200
     """With more inputs, their covariance is kept as its diagonal, so that time and memory stay in proportion."""
 
     @classmethod
-    def for_chunk(cls, chunk: Chunk, style: Style, options: Options) -> "TableEncoder":
+    def for_chunk(cls, chunk: Chunk, style: Style, options: Options, whole: bool = True) -> "TableEncoder":
+        """Unless the chunk is a `whole` file, it is only a stream's first rows."""
         if not isinstance(chunk.features, pa.Table):
             places = range(chunk.features.shape[1])
             return cls([Column(str(place + 1), "numbers", whole=False) for place in places], False, style)
@@ -88,10 +94,14 @@ class TableEncoder:
         kinds = {source.name: given.get(column_key(source.name)) or source.kind() for source in sources}
         judged = (source for source in sources if column_key(source.name) not in given)
         reasons = {source.name: reason for source in judged if (reason := source.why_no_feature(kinds[source.name]))}
+        on_trial = set() if whole else {name for name in reasons if kinds[name] == "categories"}
+        reasons = {name: reason for name, reason in reasons.items() if name not in on_trial}
         if len(reasons) == len(kinds) and "numbers" not in kinds.values():
             raise PriorloopError(f"{chunk.source}: there is no feature, only ids or free text ({some_of(reasons)}).")
         left_out = reasons if len(reasons) < len(kinds) else {}
-        columns = [Column(name, kind) for name, kind in kinds.items() if name not in left_out]
+        columns = [
+            Column(name, kind, on_trial=name in on_trial) for name, kind in kinds.items() if name not in left_out
+        ]
         return cls(columns, chunk.named, style, left_out=left_out)
 
     @property
@@ -129,7 +139,10 @@ class TableEncoder:
         if not (self.width or self.flags or self.ramps.constants):
             leading = cells.part(slice(LEADING_ROWS if self.style.in_sequence else None))
             first = self._plus(leading, by_row=False)._with_gain(leading)
-            return first._plus(cells, by_row=True) if self.style.in_sequence else first
+            return first._grown_further(cells.part(slice(len(leading.numbers), None)))
+        return self._grown_further(cells)
+
+    def _grown_further(self, cells: Cells) -> "TableEncoder":
         return self if not self.style.grows or self._covers(cells) else self._plus(cells, by_row=True)
 
     def _covers(self, cells: Cells) -> bool:
@@ -150,8 +163,9 @@ class TableEncoder:
         leading = LEADING_ROWS if in_sequence else None
         ramps, constants = self.ramps.needs(cells.numbers, bins if bins > 2 else 0, grows, leading)
         flags, needs = {key: dict(words) for key, words in self.flags.items()}, list[Need | _Word](ramps)
+        met_once = {index: set(checksums) for index, checksums in self.met_once.items()}
         for key, words in cells.words.items():
-            new = _new_words(words, flags.setdefault(key, {}), alone=columns[key[0]].kind != "numbers")
+            new = _new_words(columns[key[0]], words, flags.setdefault(key, {}), met_once.setdefault(key[0], set()))
             needs += [_Word(row, *key, word) for row, word in new]
         # This order makes the model the same whatever the order of the columns, and however rows are batched.
         names = [column_key(column.name) if self.named else "" for column in columns]
@@ -162,7 +176,7 @@ class TableEncoder:
                 flags[need.column, need.cycle][need.word] = place
         check_size("The encoded table", (1, width := self.width + len(needs)))
         added = [(need, place) for need, place in placed if isinstance(need, Need)]
-        return replace(self, width=width, flags=flags, ramps=self.ramps.plus(added, constants))
+        return replace(self, width=width, flags=flags, met_once=met_once, ramps=self.ramps.plus(added, constants))
 
     def news_since(self, earlier: "TableEncoder") -> list[str]:
         """What a later file has brought, a line each."""
@@ -210,6 +224,7 @@ class TableEncoder:
     def to_stored(self) -> dict[str, Any]:
         ramps = torch.from_numpy(self.ramps.shapes), torch.from_numpy(self.ramps.places), self.ramps.constants
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
+        plain["met_once"] = {index: sorted(checksums) for index, checksums in self.met_once.items() if checksums}
         return plain | {"columns": list(map(vars, self.columns)), "style": tuple(self.style), "ramps": ramps}
 
     @classmethod
@@ -218,6 +233,7 @@ class TableEncoder:
         return replace(
             cls(**stored),
             columns=columns,
+            met_once={index: set(checksums) for index, checksums in stored.get("met_once", {}).items()},
             style=Style(*stored["style"]),
             ramps=Ramps(shapes.numpy(), places.numpy(), constants),
         )
@@ -263,17 +279,20 @@ def _check_names(chunk: Chunk, key: str, given: Iterable[str], names: Sequence[s
         )
 
 
-def _new_words(words: Words, known: dict[str, int], alone: bool) -> Iterator[tuple[int, str]]:
-    """The words that need an input, each with its first row. They are `alone` in a column without numbers."""
-    codes, first_rows, counts = np.unique(words.codes, return_index=True, return_counts=True)
-    if alone and not known and len(codes) == 1 and codes[0] >= 0:
+def _new_words(column: Column, words: Words, known: dict[str, int], met_once: set[int]) -> Iterator[tuple[int, str]]:
+    """The words that need an input, each with its first row. `known` and `met_once` gain those that need none."""
+    codes, rows, counts = np.unique(words.codes, return_index=True, return_counts=True)
+    if column.kind != "numbers" and not known and len(codes) == 1 and codes[0] >= 0:
         known[words.vocabulary[codes[0]]] = NO_INPUT
-    found = sorted(
-        (words.vocabulary[code], row, count)
-        for code, row, count in zip(codes, first_rows, counts, strict=True)
-        if code >= 0
+    found = (
+        (words.vocabulary[code], row, count) for code, row, count in zip(codes, rows, counts, strict=True) if code >= 0
     )
-    crowded = len(known) + sum(word not in known for word, _, _ in found) > RARE_AFTER
-    for word, row, count in found:
-        if word not in known and (count > 1 or word == BLANK or not crowded):
+    new = sorted(each for each in found if each[0] not in known)
+    crowded = column.on_trial or len(known) + len(new) > RARE_AFTER
+    for word, row, count in new:
+        checksum = zlib.crc32(word.encode())
+        if count > 1 or word == BLANK or not crowded or checksum in met_once:
+            met_once.discard(checksum)
             yield int(row), word
+        elif len(met_once) < REMEMBERED:
+            met_once.add(checksum)

@@ -19,7 +19,9 @@ from priorloop.machine import require_memory
 def read_memory(x: Any, y: Any, request: Request) -> Chunk:
     """Named columns are matched by name. `y` may be None."""
     try:
-        chunk = _from_columns(_named_columns(x), y, request) if has_named_columns(x) else _from_array(as_array(x))
+        chunk = (
+            _from_columns(_named_columns(x, request), y, request) if has_named_columns(x) else _from_array(as_array(x))
+        )
     except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
     return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
@@ -61,11 +63,14 @@ def has_named_columns(x: Any) -> bool:
     return is_frame or (isinstance(x[0] if isinstance(x, Sequence) and x else x, Mapping) and not hasattr(x, "toarray"))
 
 
-def _named_columns(x: Any) -> list[tuple[str, Any]]:
+def _named_columns(x: Any, request: Request) -> list[tuple[str, Any]]:
     if isinstance(x, np.ndarray):
         return [(name, x[name]) for name in x.dtype.names or ()]
-    if isinstance(x, Sequence):
-        return [(str(name), [row.get(name) for row in x]) for name in {name: 0 for row in x for name in row}]
+    if isinstance(x, Sequence):  # a key that a row lacks is a missing value
+        names = {name: 0 for row in x for name in row}
+        present = {column_key(str(name)) for name in names}
+        absent = [name for name in request.columns or () if column_key(name) not in present]
+        return [(str(name), [row.get(name) for row in x]) for name in [*names, *absent]]
     if hasattr(x, "items"):
         return [(str(name), values) for name, values in x.items()]
     return list(zip((table := pa.table(x)).column_names, table.columns, strict=True))
@@ -108,6 +113,8 @@ def _from_columns(columns: list[tuple[str, Any]], y: Any, request: Request) -> C
 
 
 def _recodes(values: pa.ChunkedArray, labels: list[str]) -> bool:
+    if len(set(labels)) == len(labels):  # then any distinct values would
+        return _equals(values, labels)
     pairs = set(zip(map(label_text, values.to_pylist()), labels, strict=False))
     return len(pairs) == len(values.unique()) == len(set(labels))
 
