@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from priorloop.data.dataset import Dataset, Split
+from priorloop.data.history import History
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
@@ -77,7 +78,11 @@ def split_domain(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenar
     if len(classes) % tasks:
         raise PriorloopError(f"tasks={tasks}: tasks that share outputs must divide the {len(classes)} classes evenly.")
     names = ["|".join(classes[place::size]) for place in range(size)]
-    merged = replace(dataset, labels=dataset.labels % size, schema=Schema(dataset.schema.encoder, names))
+    merged = replace(
+        dataset,
+        labels=dataset.labels % size,
+        schema=replace(dataset.schema, classes=names, history=History(dataset.schema.history.updates)),
+    )
     return replace(split_class(dataset, randomness, tasks), dataset=merged)
 
 

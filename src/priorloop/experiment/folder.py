@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from priorloop.storage.atomic import PARTIAL_FILES, write
 from priorloop.storage.results import CHECKPOINT_FILE, FIGURES_FOLDER, HISTORY_FILE, RESULTS_FILE
 
 CLAIM_FILE = "settings.json"
+NEW_KEYS = re.compile(r"rehearsal|components|rank|data\.")
+"""Those that a folder of format 1 cannot have."""
 ROOT_PATTERNS = {"cifar": ["cifar-*-binary.tar.gz", "*.bin", "*/*.bin", "train", "test"]}
 
 
@@ -93,8 +96,9 @@ class Job:
                     raise PriorloopError(f"{self.folder} already has a {name}, which this run would write. {remedy}")
             return
         ours: dict[str, Any] = identity(self.settings.config)
-        if "rehearsal" not in claim["config"]:  # format 1 has no such keys
-            ours = {key: value for key, value in ours.items() if key not in ("rehearsal", "components", "rank")}
+        ours = {
+            key: value for key, value in ours.items() if key in theirs or "format" in claim or not NEW_KEYS.match(key)
+        }
         for key in ["method", *ours, *theirs]:
             if ours.get(key) != theirs.get(key):
                 raise PriorloopError(
@@ -107,5 +111,5 @@ class Job:
     def claim_folder(self) -> None:
         self.check_folder()
         if not self.checkpoint.exists():
-            claim = {"config": self.settings.config, "inputs": self.digests}
+            claim = {"format": 2, "config": self.settings.config, "inputs": self.digests}
             write(self.folder / CLAIM_FILE, json.dumps(claim, indent=1).encode())

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
     """A job's data, and the model that it goes on from."""
-    return load_dataset(job.settings, origin := load_origin(job)), origin
+    origin, own = load_origin(job), checkpoints.load_if_there(job.checkpoint)
+    # A run of format 1, which has no history, goes on under its own encoding.
+    return load_dataset(job.settings, own if own and not own.schema.history.updates else origin), origin
 
 
 def load_origin(job: Job) -> Checkpoint | None:
