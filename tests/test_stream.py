@@ -118,5 +118,7 @@ def test_replay_keeps_n_examples_a_task_and_curbs_forgetting(digits):
 def test_the_schedule_follows_the_datas_size():
     small, large = Schedule(epochs=10, batch_size=250, min_steps=600).stages([50, 600_000])
     assert (small.stop, large.epochs) == (600, 10)
+    stages = Schedule(epochs=1, batch_size=250, min_steps=600, tapers=True).stages([50] * 3, [1, 0.5, 0.001])
+    assert [stage.epochs for stage in stages] == [600, 300, 30]
     small, large = Schedule(epochs=1, batch_size=250, min_batches=100).stages([50, 600_000])
     assert (small.batch_size, large.batch_size) == (4, 250)

@@ -65,6 +65,7 @@ class Stream:
         rehearsed: bool = False,
         earlier_tasks: int = 0,
         earlier_classes: Sequence[int] = (),
+        earlier_counts: Sequence[int] = (),
     ) -> None:
         """The pass that ends a task takes at most `absorbed_examples`, spread evenly over it.
 
@@ -80,7 +81,6 @@ class Stream:
         self.blind_to_tasks = blind_to_tasks
         self.earlier_tasks = earlier_tasks
         self.memory: Sample | None = None
-        self.stages = schedule.stages([len(task.split.train) for task in self.tasks])
 
         self._inputs, self._labels = scenario.dataset.inputs, scenario.dataset.labels
         self.device = self._labels.device
@@ -88,6 +88,10 @@ class Stream:
         self._epoch: tuple[int, int] | None = None
         self._orders: list[Tensor] = []
         classes = len(scenario.dataset.schema.classes)
+        self._counts = torch.stack([self._labels[task.split.train].bincount(minlength=classes) for task in self.tasks])
+        totals = self._counts.cumsum(0).cpu() + torch.tensor([*earlier_counts, *[0] * classes][:classes])
+        shares = (self._counts.cpu() / totals.clamp(min=1)).amax(1).tolist()
+        self.stages = schedule.stages([len(task.split.train) for task in self.tasks], shares)
         self._class_numbers = torch.arange(classes, device=self.device)[:, None]
         self.masks = ClassMasks(scenario, earlier_classes, bool(replay) or schedule.cumulative or rehearsed)
         schema, self._offsets = scenario.dataset.schema, None
@@ -139,9 +143,8 @@ class Stream:
         return self._batch(inputs, labels, mask, stage.examples, remaining)
 
     def preview(self, task: int) -> Preview:
-        stage, labels = self.stages[task], self._labels[self.tasks[task].split.train]
-        counts = labels.bincount(minlength=len(self._class_numbers))
-        return Preview(counts, stage.stop - stage.start, self.training_pass(task, PREVIEWED_EXAMPLES))
+        stage = self.stages[task]
+        return Preview(self._counts[task], stage.stop - stage.start, self.training_pass(task, PREVIEWED_EXAMPLES))
 
     def training_pass(self, task: int, most: int | None = None) -> Iterable[Batch]:
         """A task's training examples, or a sample that stands for them."""

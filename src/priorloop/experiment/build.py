@@ -35,6 +35,8 @@ class Past(Protocol):
     @property
     def seen_classes(self) -> list[int]: ...
     @property
+    def counts(self) -> list[int]: ...
+    @property
     def has_class_gaussians(self) -> bool: ...
 
 
@@ -85,12 +87,17 @@ def build_stream(stack: Sequence[Settings], dataset: Dataset, origin: Past | Non
     parts, seeds = stack[0].recipe, [settings.seed for settings in stack]
     # Tasks are drawn on the CPU, so that a seed gives the same ones on every device.
     scenario: Scenario = _call(parts["scenario"], dataset, Randomness(seeds))
-    earlier = {"earlier_tasks": origin.tasks, "earlier_classes": origin.seen_classes} if origin else {}
+    if origin:
+        changes |= {
+            "earlier_tasks": origin.tasks,
+            "earlier_classes": origin.seen_classes,
+            "earlier_counts": origin.counts,
+        }
+    # Under drift, any task may have everything to learn again.
+    schedule = Schedule(**parts["schedule"] | ({"tapers": False} if stack[0].config.get("drift") else {}))
     # A model of format 1, or one trained without rehearsal, has no Gaussians of its classes.
     rehearsed = parts["rehearsal"]["wanted"] and (origin is None or origin.has_class_gaussians)
-    return Stream(
-        scenario, Schedule(**parts["schedule"]), seeds, rehearsed=rehearsed, **parts["stream"] | earlier | changes
-    )
+    return Stream(scenario, schedule, seeds, rehearsed=rehearsed, **parts["stream"] | changes)
 
 
 def blueprint_for(settings: Settings, schema: Schema, module: nn.Module | None = None) -> Blueprint:

@@ -112,9 +112,9 @@ class Live:
         """Learn a first task that has been through an `Intake`."""
         self._build(dataset.schema, None)
         self._start_counting([])
-        self._leading, self._seen = None, set()
+        self._leading, counts, self.counts = None, self.counts, []
         self._drive(dataset)
-        self._seen = set(dataset.labels.unique().tolist())
+        self.counts, self._seen = counts, set(dataset.labels.unique().tolist())
 
     def learn(self, chunk: Chunk) -> None:
         if self._leading is None:

@@ -71,6 +71,10 @@ class Checkpoint:
     """Its file, for messages. It is not stored."""
 
     @property
+    def counts(self) -> list[int]:
+        return self.schema.history.counts
+
+    @property
     def has_class_gaussians(self) -> bool:
         count = self.state_dict.get("rehearsal.gaussians.count", torch.empty(0))
         return bool(count.numel()) and bool(count[self.seen_classes].any(1).all())
