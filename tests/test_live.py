@@ -214,17 +214,20 @@ def test_a_prequential_run_scores_as_a_loop_over_the_estimator_does(size, monkey
     assert Path("run/figures/accuracy.png").exists()
 
 
-@pytest.mark.parametrize("cut", [10, 80])
-@pytest.mark.parametrize("method", ["conjugate", "kron_online"])
-def test_no_prediction_depends_on_a_later_row(cut, method):
+@pytest.mark.parametrize(
+    ("method", "size", "cut"), [("conjugate", 1, 10), ("conjugate", 1, 80), ("kron_online", 20, 80)]
+)
+def test_no_prediction_depends_on_a_later_row(method, size, cut):
     x, y = flipping(100)
     curves = []
     for scale in (1, 1000):
         later = np.arange(100) >= cut
         save_stream(np.where(later[:, None], scale * x, x), np.where(later, scale + y, y))
-        curves.append(Prequential(settings(*STREAM, f"method={method}", "hidden=8")).run().record.history)
-    assert curves[0][:cut] == curves[1][:cut]
-    assert curves[0][cut:] != curves[1][cut:]
+        curves.append(
+            Prequential(settings(*STREAM, f"method={method}", "hidden=8", f"batch_size={size}")).run().record.history
+        )
+    assert curves[0][: cut // size] == curves[1][: cut // size]
+    assert curves[0][cut // size :] != curves[1][cut // size :]
 
 
 def test_a_prequential_run_resumes_and_sweeps():

@@ -89,7 +89,8 @@ def test_defaults_are_the_documented_ones():
 @pytest.mark.parametrize("group", ["experiment", "scenario", "logger"])
 def test_every_choice_composes(group):
     for path in (CONF / group).glob("*.yaml"):
-        assert settings(f"{group}={path.stem}").config[group] == path.stem
+        data = ["data=files", "data.train=a.csv"] if group == "scenario" else []
+        assert settings(f"{group}={path.stem}", *data).config[group] == path.stem
 
 
 def test_help_lists_every_choice():

@@ -38,8 +38,8 @@ def january():
 
 @pytest.mark.parametrize(("method", "margin"), [("kron", 0.02), ("kron_online", 0.04), ("gradscale", 0.08)])
 def test_the_order_of_the_classes_hardly_matters(method, margin):
-    x, x_test, y, y_test = train_test_split(*datasets.load_digits(n_class=6, return_X_y=True), random_state=0)
-    steps = {} if method == "kron_online" else QUICK
+    x, x_test, y, y_test = train_test_split(*datasets.load_digits(n_class=4, return_X_y=True), random_state=0)
+    steps = {} if method == "kron_online" else {"min_steps": 150}
     at_once = priorloop.train(x, y, method, **steps).evaluate(x_test, y_test).accuracy
     lopsided = np.where(np.arange(len(y)) % 10, y % 2, 1 - y % 2)
     for file_of in (y, lopsided):

@@ -9,11 +9,11 @@ template: |
     priorloop train -m KEY=A,B...       a sweep, in multirun/ or hydra.sweep.dir=
 
   Common keys: lambda, samples, hidden, activation, tasks, epochs, lr, batch_size, replay, seed,
-  init, data.train, data.test, data.label, data.validation, trainer.accelerator.
+  drift, init, data.train, data.test, data.label, data.validation, trainer.accelerator.
 
   method      kron, kron_online, conjugate, gradscale, recursion, bbb, vcl, mesu, ewc, si, lwf, gpm, plain, joint
   model       mlp, cnn, alexnet, or your own with model._target_=
-  scenario    permuted, rotated, split_task, split_domain, split_class, single, instalments
+  scenario    permuted, rotated, split_task, split_domain, split_class, single, instalments, prequential
   data        mnist, fashion_mnist, cifar10, cifar100, files
   logger      wandb, none
   experiment  table1, online_mnist, permuted3, permuted10, permuted10_wide, permuted10_online, permuted50,
