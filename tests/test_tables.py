@@ -96,7 +96,7 @@ def test_a_doubtful_date_follows_the_last_file_or_the_option():
 
 
 def test_a_doubtful_number_is_read_by_its_company_its_range_or_the_option():
-    prices = np.arange(500, 3000, 97)
+    prices = np.arange(100, 3000, 4)
     clean = taken(pd.DataFrame({"price": prices}))
     for mark in ",.":
         spelt = [f"{price:,}".replace(",", mark) for price in prices]

@@ -59,8 +59,10 @@ class Application:
     def run(self, predictor: "Predictor", labelled: bool) -> Iterator[tuple["Chunk", "Predictions"]]:
         from priorloop.data.readers import read_file
 
-        for chunk in read_file(self.input, predictor.schema.under(self.options).request(labelled, self.options)):
-            yield chunk, predictor(chunk, self.options, self._checked["class_weight"])
+        options = self.options
+        for chunk in read_file(self.input, predictor.schema.under(options).request(labelled, options)):
+            yield chunk, predictor(chunk, options, self._checked["class_weight"])
+            options = self.options.allowing("moved")  # a sorted file's short last piece may be all outliers
 
 
 def _plain(key: str, text: str) -> Any:

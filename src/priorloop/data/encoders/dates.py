@@ -30,7 +30,8 @@ _DATE_NAME = re.compile(
 _TIME_NAME = re.compile(r"(^|[\W_])(?i:time|timestamp|epoch|ts)($|[\W_])|[a-z]Time")
 _UNIX_SECONDS = 6e8, 2.6e9
 """From 1989 to 2052."""
-_DAY_OF_2010 = 14_610
+_RECENT_DAYS = 14_610, 25_567
+"""From 2010 to 2040."""
 _SERIAL_DAYS, _SERIAL_OF_1970 = (20_000, 60_000), 25_569
 
 Cycles = dict[str, NDArray[np.int32]]
@@ -129,9 +130,11 @@ def are_times(name: str, numbers: NDArray[np.float64]) -> bool:
         return False
     if _DATE_NAME.search(name):
         return True
-    if numbers.min() <= _SERIAL_DAYS[1]:
-        return False
-    return bool(_TIME_NAME.search(name) or (days.min() > _DAY_OF_2010 and 1 / 24 < np.ptp(days) < 1000))
+    serials = numbers.min() <= _SERIAL_DAYS[1]
+    if _TIME_NAME.search(name) and not serials:
+        return True
+    recent = _RECENT_DAYS[0] < days.min() <= days.max() < _RECENT_DAYS[1] and 1 / 24 < np.ptp(days) < 1000
+    return bool(recent and (len(numbers) >= 20 or not serials))
 
 
 def _within(numbers: NDArray[np.float64], bounds: tuple[float, float]) -> NDArray[np.bool_]:

@@ -39,9 +39,9 @@ class Spelt:
     def of(cls, texts: pa.Array) -> "Spelt":
         with contextlib.suppress(pa.ArrowInvalid):
             plain = _as_floats(_or_null(texts))
-            if not pc.any(pc.match_substring_regex(texts[:200], r"^-?[1-9]\d{0,2}\.\d{3}$")).as_py() or (
-                pc.any(pc.match_substring_regex(texts[:200], r"\.(\d\d?|\d{4,})$")).as_py()
-            ):  # the usual case, which needs no second reading
+            dotted = texts.filter(pc.match_substring(texts, "."))[:200]
+            if not len(dotted) or not _flags(pc.match_substring_regex(dotted, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).all():
+                # The usual case, which needs no second reading.
                 return cls({".": plain, ",": np.where(np.floor(plain) == plain, plain, np.nan)})
         distinct = texts.dictionary_encode()
         rows, spelling = distinct.indices.to_numpy(), pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC"))
