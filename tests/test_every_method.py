@@ -118,7 +118,8 @@ def test_a_later_file_can_bring_a_new_class_and_category(wine, method):
     then, now = stack_of(["data=files", "data.train=a.csv", "data.allow=repeats"], origin=first), run
     inputs = [each.stream.scenario.dataset.schema.encoder.encode(read_a(each)).T[None] for each in (then, now)]
     assert inputs[0].shape[1] < inputs[1].shape[1]
-    torch.testing.assert_close(now.learner.network.logits(inputs[1])[:, :2], then.learner.network.logits(inputs[0]))
+    logits = [run.learner.network.logits(each)[:, :2] for run, each in zip((then, now), inputs, strict=True)]
+    torch.testing.assert_close(*(each / each.norm() for each in logits), atol=1e-6, rtol=0)  # conjugate's scale moves
     (second,) = run.run()
     assert second.schema.classes == ["barolo", "grignolino", "barbera"]
     belief = priorloop.Model(second).predict(wine.assign(cask="oak")).probabilities[:, 2]
