@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorloop.data.encoders.cells import TRUTH
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import LABEL_TYPES, label_text
 from priorloop.errors import PriorloopError, some_of
@@ -19,7 +20,6 @@ UNKNOWN = -1
 """A test label that no training file has. It counts as an error."""
 MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"])
 MANY_NUMBERS = 20
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def _loosely(label: str) -> str:
@@ -98,9 +98,9 @@ class Classes:
     def numbers(self, labels: Iterable[str], renamed: bool = True) -> dict[str, int]:
         exact = {name: number for number, name in enumerate(self.names)}
         loose = {self._key(name): number for name, number in exact.items()}
-        truths = {_TRUTH.get(key, key): number for key, number in loose.items()}
+        truths = {TRUTH.get(key, key): number for key, number in loose.items()}
         if not self._exact and truths.keys() == {"0", "1"}:
-            loose = truths | {word: truths[digit] for word, digit in _TRUTH.items()} | loose
+            loose = truths | {word: truths[digit] for word, digit in TRUTH.items()} | loose
         names = {
             label: self._renamed.get(self._key(label), label) if renamed else label for label in dict.fromkeys(labels)
         }

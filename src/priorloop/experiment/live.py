@@ -33,6 +33,8 @@ from priorloop.storage.checkpoint import Checkpoint, Record
 from priorloop.training.bare import learn_task
 
 ABSORBED_ROWS = 250
+SURE_TO_FIT = 2**24
+"""Asking what memory is free takes as long as building a model of fewer bytes."""
 WHOLE_FILE_ROWS = 1000
 """A first call with so many rows shows which columns are ids."""
 
@@ -201,7 +203,8 @@ class Live:
 
     def _build(self, schema: Schema, origin: Checkpoint | None) -> None:
         blueprint = build.blueprint_for(self.settings, schema)
-        build.members_that_fit(self.settings, blueprint, schema)
+        if not self._exact or blueprint.footprint(0, 0) > SURE_TO_FIT:
+            build.members_that_fit(self.settings, blueprint, schema)
         learner = build.build_learner([self.settings], blueprint, CPU, goes_on=origin is not None)
         self._memory = state.restore(learner, schema, [origin]) if origin else None
         self.has_class_gaussians = origin is None or origin.has_class_gaussians

@@ -1,5 +1,6 @@
 """Building a recipe's parts, for a stack of jobs that differ only in numbers."""
 
+import functools
 import inspect
 import pkgutil
 from collections.abc import Sequence
@@ -27,9 +28,14 @@ def factory(part: dict[str, Any]) -> Any:
 
 def per_member_keys(part: dict[str, Any]) -> list[str]:
     """A part's numbers, which may differ between members, apart from those that it takes as an `int`."""
-    parameters = inspect.signature(factory(part)).parameters.values()
-    sizes = {each.name for each in parameters if each.annotation in (int, "int")}
+    sizes = _sizes(factory(part))
     return [key for key, value in part.items() if type(value) in (int, float) and key not in sizes]
+
+
+@functools.lru_cache(64)
+def _sizes(make: Any) -> set[str]:
+    """Cached, since a live model is built again whenever it grows."""
+    return {each.name for each in inspect.signature(make).parameters.values() if each.annotation in (int, "int")}
 
 
 def build_learner(recipes: Sequence[Recipe], network: Posterior, randomness: Randomness) -> Learner:

@@ -18,7 +18,7 @@ _MISSING = re.compile(
     r"[-?.–—]*|n[./]?a\.?|<na>|nan|nat|null|none|missing|unknown|tbd|\\n|#(n/a|div/0!|\w+[!?])|0000-00-00[ 0:]*"
     r"|(do not|don.?t) know|prefer not to (say|answer)|no answer|not (applicable|available|specified|sure)|refused"
 )
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def word_key(text: str) -> str:
     if _MISSING.fullmatch(key):
         return BLANK
     key = re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", key.removesuffix("."))
-    return _TRUTH.get(key, key)
+    return TRUTH.get(key, key)
 
 
 def array_cells(chunk: Chunk, numbers: NDArray[Any], names: Sequence[str]) -> Cells:
