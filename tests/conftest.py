@@ -5,10 +5,15 @@ os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_N
 os.environ.setdefault("TESTED_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
+import string
+
 import pandas as pd
 import pytest
+import torch
 from sklearn.datasets import load_digits, load_wine
-from support import write_idx
+from support import WORDS, write_idx
+
+TINY = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +41,30 @@ def wine(tmp_path):
     for name, part in {"a": table[:60], "b": table[60:120], "test": table[120:]}.items():
         part.to_csv(tmp_path / f"{name}.csv", index=False)
     return table
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    """The folder of a tiny BERT with random weights."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *string.ascii_lowercase]
+    words += [f"##{letter}" for letter in string.ascii_lowercase]
+    folder, shape = tmp_path_factory.mktemp("bert"), {"max_position_embeddings": 64, "vocab_size": len(words)}
+    BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    BertModel(BertConfig(**shape, **TINY)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def picture_model(tmp_path_factory):
+    """The folder of a tiny ViT classifier with random weights, and so with no pooler."""
+    from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessorPil
+
+    folder = tmp_path_factory.mktemp("vit")
+    ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = ViTConfig(image_size=32, patch_size=8, initializer_range=0.1, **TINY)
+    ViTForImageClassification(config).save_pretrained(folder)
+    return folder

@@ -23,6 +23,7 @@ from priorloop.settings.arguments import prepare
 ROOT = Path(__file__).parents[1]
 METHODS = sorted(path.stem for path in (ROOT / "conf" / "method").glob("*.yaml"))
 PRIORLOOP = [sys.executable, "-m", "priorloop"]
+WORDS = ["cat", "dog", "rain", "sun", "one", "two", "three", "the", "is", "here", "now", "very"]
 QUIET = ["logger=none", "trainer.enable_progress_bar=false"]
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import METHODS, ROOT
 
 PACKAGE = ROOT / "src" / "priorloop"
-BASE = {"__version__", "errors", "batch", "randomness", "machine", "devices", "algebra"}
+BASE = {"__version__", "errors", "batch", "randomness", "machine", "devices", "algebra", "atomic"}
 LEARNING = {"models", "posteriors", "methods", "training"}
 MAY_IMPORT = {
     "models": set(),

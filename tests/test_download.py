@@ -2,6 +2,7 @@ import functools
 import gzip
 import hashlib
 import http.server
+import json
 import tarfile
 import threading
 from pathlib import Path
@@ -13,7 +14,8 @@ import torch
 from PIL import Image
 from support import refusal, train
 
-from priorloop.data import cifar, sources
+from priorloop.data import cifar, intents, sources
+from priorloop.data.readers.chunk import EncoderOptions
 
 JOB = ["data=fashion_mnist", "method=plain", "epochs=1"]
 
@@ -79,13 +81,32 @@ def test_cifar_is_the_same_downloaded_unpacked_or_as_pictures(mirror, monkeypatc
     checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
     monkeypatch.setitem(cifar.EDITIONS, classes, edition._replace(checksum=checksum))
 
-    downloaded = cifar.cifar(None, classes, None, 0)
+    downloaded = cifar.cifar(None, classes, None, 0, EncoderOptions())
     assert downloaded.schema.classes == names
     for root in ("unpacked", "unpacked/cifar-bin", "pictures"):
-        other = cifar.cifar(downloaded.schema, classes, root, 0)
+        other = cifar.cifar(downloaded.schema, classes, root, 0, EncoderOptions())
         torch.testing.assert_close(*(each.inputs[each.labels.argsort(stable=True)] for each in (other, downloaded)))
     assert train("experiment=split_cifar100", f"data=cifar{classes}", "tasks=2", "epochs=1")["classes"] == names
 
     (unpacked / edition.test).write_bytes(b"cut short")
     assert "damaged" in refusal("train", f"data=cifar{classes}", "data.root=unpacked")
     assert "must hold cifar-" in refusal("train", f"data=cifar{classes}", "data.root=pictures/train")
+
+
+def test_the_intents_are_downloaded_or_read_from_a_folder(mirror, monkeypatch, text_model):
+    pairs = [[f"{word} {other}", word] for word in ("cat", "dog", "rain", "sun") for other in ("one", "two", "three")]
+    table = "text,category\n" + "".join(f"{text},{label}\n" for text, label in pairs)
+    splits = json.dumps({"train": pairs, "test": pairs[::3], "oos_test": [["what", "oos"]]})
+    for name, content in {"train.csv": table, "test.csv": table, "data_full.json": splits}.items():
+        (mirror / name).write_text(content)
+    for prefix in ("BANKING", "CLINC"):
+        names = getattr(intents, f"{prefix}_FILES")
+        checksums = {name: hashlib.sha256((mirror / name).read_bytes()).hexdigest() for name in names}
+        monkeypatch.setattr(intents, f"{prefix}_FILES", checksums)
+        monkeypatch.setattr(intents, f"{prefix}_ADDRESS", sources.FASHION_URL)
+    for name in ("banking77", "clinc150"):
+        job = [f"experiment={name}", f"encoder={text_model}", "tasks=2", "hidden=50"]
+        downloaded, local = train(*job, folder=name), train(*job, f"data.root={mirror}", folder=f"{name}_local")
+        assert downloaded["classes"] == ["cat", "dog", "rain", "sun"]
+        assert downloaded["accuracy"] == local["accuracy"]
+        assert downloaded["average_accuracy"] == 1

@@ -12,7 +12,8 @@ from PIL import Image
 from support import write_idx
 
 from priorloop.data import sources
-from priorloop.data.encoders import Style, TableEncoder
+from priorloop.data.encoders import PixelEncoder, Style, TableEncoder
+from priorloop.data.encoders.pixels import as_pixels
 from priorloop.data.readers import Options, Request, delimited, gather, read_file
 from priorloop.errors import PriorloopError
 
@@ -30,12 +31,11 @@ def saved(content, name="table.csv"):
 
 def features(path, **request):
     chunk = gather(read_file(Path(path), Request(False, **request)))
-    is_table = len(chunk.features.shape) == 2
-    return (
-        TableEncoder.for_chunk(chunk, Style(), Options()).study(chunk, Options())[1].numbers
-        if is_table
-        else chunk.features
-    )
+    if chunk.has_pictures:
+        return as_pixels(chunk, request.get("shape") or PixelEncoder.for_chunk(chunk).shape)
+    if len(chunk.features.shape) == 2:
+        return TableEncoder.for_chunk(chunk, Style(), Options()).study(chunk, Options())[1].numbers
+    return chunk.features
 
 
 @pytest.mark.parametrize(

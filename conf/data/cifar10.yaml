@@ -1,4 +1,6 @@
 # @package _global_
+encoder: auto
+
 data:
   name: cifar10
   root: null
@@ -9,4 +11,5 @@ recipe:
     _target_: priorloop.data.cifar.cifar
     classes: 10
     root: ${data.root}
+    encoder: ${encoder}
     validation: ${data.validation}

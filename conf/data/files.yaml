@@ -8,6 +8,7 @@ min_steps: ${recipe.default_min_steps}
 min_batches: 100
 rehearsal: true
 class_weight: null
+encoder: auto
 
 data:
   name: files
@@ -31,6 +32,7 @@ recipe:
   source:
     _target_: priorloop.data.sources.files
     style: ${recipe.style}
+    encoder: ${encoder}
     train: ${data.train}
     test: ${data.test}
     label: ${data.label}

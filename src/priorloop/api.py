@@ -10,11 +10,10 @@ import torch
 from torch import nn
 from torch.utils.data import Dataset as TorchDataset
 
-from priorloop.data.dataset import Dataset
-from priorloop.data.encoders import RawEncoder, Style
+from priorloop.data.encoders import RawEncoder, needs_pretrained
 from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
-from priorloop.data.readers import Chunk
+from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.memory import read_labels, read_memory
 from priorloop.data.schema import Schema
 from priorloop.data.tensors import as_tensor, raw_dataset, read_pairs
@@ -23,7 +22,7 @@ from priorloop.evaluation import Evaluation, Scorer
 from priorloop.models import ModuleModel
 from priorloop.models.module import copy_of
 from priorloop.prediction import ClassWeight, Predictions, Predictor
-from priorloop.settings.keywords import OWN_MODULE, Folder, by_text, options_of, resolve_for_arrays
+from priorloop.settings.keywords import OWN_MODULE, Folder, by_text, options_among, options_of, resolve_for_arrays
 from priorloop.settings.values import validate
 from priorloop.storage.checkpoint import Checkpoint, load_finished
 
@@ -116,7 +115,7 @@ class Model:
 def train(
     x: Any,
     y: Any = None,
-    method: str = "kron",
+    method: str | None = None,
     *,
     model: nn.Module | str | None = None,
     config_dir: Folder = None,
@@ -125,9 +124,11 @@ def train(
     """Learn a first task.
 
     Args:
-        x: A data frame, a list of dicts, an array, a sparse matrix, or a torch Dataset of (x, y).
+        x: A data frame, a list of dicts, an array, a sparse matrix, or a torch Dataset of (x, y). Or a list of
+            texts, of image files' paths, or of Pillow images.
         y: The labels, unless `x` holds them.
-        method: Any of the command line's, or your own from the `method` folder in `config_dir`.
+        method: Any of the command line's, or your own from the `method` folder in `config_dir`. The default is
+            "kron", or "conjugate" behind a pretrained encoder.
         model: "mlp", "cnn" or "alexnet", or an `nn.Module`. A copy of it is trained, and gets `x` unscaled.
         settings: The command line's keys, with `lambda_` for `lambda`, and Lightning `callbacks` and a `logger`.
             Those that say how to read data drop their `data.`, as in `ignore=["id"]` or `allow="moved"`.
@@ -163,9 +164,13 @@ def _learn(
     watchers = Watchers.of(settings.pop("callbacks", ()), settings.pop("logger", ()))
     schema = origin.schema if origin else None
     raw = schema.raw if schema else module is not None
+    chunk = None if raw else _read(x, y, schema, options := options_among(settings))
+    if settings.get("method", "") is None:
+        pretrained = chunk and settings.get("model", "mlp") == "mlp" and needs_pretrained(chunk, options)
+        settings["method"] = "conjugate" if pretrained else "kron"
     keywords = settings if module is None else OWN_MODULE | settings
     resolved, options = resolve_for_arrays(keywords, origin.config if origin else None, config_dir)
-    if raw:
+    if chunk is None:
         if settings.get("rehearsal"):
             raise PriorloopError(
                 "rehearsal needs priorloop's own encoding, and your module gets its inputs as they are."
@@ -173,7 +178,7 @@ def _learn(
         resolved = resolved.without_rehearsal()
         dataset = raw_dataset(x, y, schema, options)
     else:
-        dataset = _encoded_dataset(x, y, Intake(schema, options, Style(**resolved.recipe["source"]["style"])), schema)
+        dataset = Intake.of_one(chunk, schema, options, resolved.recipe["style"])
     for note in dataset.notes:
         log.info(note)
     (outcome,) = Fit([resolved], dataset, origin, module=module, watchers=watchers).run(evaluate=False)
@@ -188,9 +193,9 @@ def _stacked(examples: list[torch.Tensor], schema: Schema | None) -> torch.Tenso
     return rows.movedim(1, -1) if rows.ndim == 4 and rows.shape[1] in (1, 3) and not (schema and schema.raw) else rows
 
 
-def _encoded_dataset(x: Any, y: Any, intake: Intake, schema: Schema | None) -> Dataset:
+def _read(x: Any, y: Any, schema: Schema | None, options: Options) -> Chunk:
     if isinstance(x, TorchDataset):
         inputs, y = read_pairs(x, keep_inputs=True)
         x = _stacked(inputs, schema)
-    intake.add_training(read_memory(x, y, intake.request(labelled=False)))
-    return intake.dataset()
+    request = schema.under(options).request(False, options) if schema else Request.of_first(False, options)
+    return read_memory(x, y, request)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 SHUT_OUT = -1e4
 """A logit so low that its class has probability 0. Unlike −∞, it can be multiplied by 0."""
+TOTAL_VARIANCE = 50.0
+"""The most that inputs vary in sum. It is close to MNIST's, so the same rates suit all data."""
 PASS_ROWS = 500
 """The examples in each batch of a pass that evaluates, predicts or measures curvature."""
 

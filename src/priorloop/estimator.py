@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,12 +15,12 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from priorloop.data.encoders import Cells, Style, TableEncoder
+from priorloop.data.encoders import Cells, TableEncoder
 from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import label_text
-from priorloop.data.readers.memory import as_array, has_named_columns, read_labels, read_memory
+from priorloop.data.readers.memory import as_array, has_named_columns, read_labels, read_memory, texts_or_pictures
 from priorloop.errors import PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.prediction import Predictions, Predictor
@@ -81,9 +82,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with _AS_INPUT_ERROR:
             live = self._new_live()
             labels, chunk = _label_values(y), self._read(X, live, y)
-            intake = Intake(None, live.options, Style(**live.settings.recipe["source"]["style"]))
-            intake.add_training(chunk)
-            live.start_from(intake.dataset())
+            live.start_from(Intake.of_one(chunk, None, live.options, live.settings.recipe["style"]))
         self._adopt(live, X, chunk)
         return self._note(labels)
 
@@ -118,7 +117,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             live = self._current()
             self._predictor = self._predictor or Predictor(live.checkpoint())
             found = self._predictor(self._read(X, live), live.reading.allowing("moved"))
-        return Predictions(self.classes_.tolist(), self._in_order(found.probabilities), found.entropy, found.epistemic)
+        return replace(found, classes=self.classes_.tolist(), probabilities=self._in_order(found.probabilities))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, for `Classifier.load`, `priorloop.load` or the command line."""
@@ -226,7 +225,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return Chunk("X", numbers, **({} if y is None else read_labels(y, len(numbers))))
         if type(X) is dict and all(value is None or np.isscalar(value) for value in X.values()):
             X = [X]  # one row, as River has it
-        if not has_named_columns(X):
+        if not has_named_columns(X) and not texts_or_pictures(X, live.request(labelled=False)):
             X = as_array(X)
             if X.ndim < 2 or not X.size or X.dtype.kind == "c":
                 check_array(X)  # for scikit-learn's own words

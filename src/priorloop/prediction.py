@@ -32,6 +32,17 @@ class Predictions:
     entropy: NDArray[np.float32]
     epistemic: NDArray[np.float32]
     """The mutual information between the label and the weights. It is 0 for point weights."""
+    novelty: NDArray[np.float32] | None = None
+    """The share of the training examples that lie closer to a class. Only `conjugate` behind an encoder has it."""
+
+    @property
+    def none_of_these(self) -> NDArray[np.bool_]:
+        """Whether each example seems to be of no known class. About 1 in 20 of those that are known seem so too."""
+        if self.novelty is None:
+            raise PriorloopError(
+                "none_of_these needs method=conjugate on texts or photos, without drift. See epistemic."
+            )
+        return self.novelty > 0.95
 
     @property
     def prediction(self) -> NDArray[Any]:
@@ -55,7 +66,7 @@ class Predictor:
         self.classes = in_type(self.names, self.schema.label_type)
         randomness = Randomness([checkpoint.config["seed"]])
         with computing(0):
-            network = checkpoint.build_network(module)
+            self._network = network = checkpoint.build_network(module)
         self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
         self._work = self._rows * network.multiplications()
         with computing(self._work):
@@ -79,11 +90,13 @@ class Predictor:
             pieces = [self._measure(rows, offsets) for block in blocks for rows in block.split(self._rows)]
         return Predictions(self.classes, *(torch.cat(each).numpy() for each in zip(*pieces, strict=True)))
 
-    def _measure(self, inputs: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        samples = (self._sampler(inputs.movedim(0, -1)[None])[0, self.outputs] + offsets).softmax(0)
+    def _measure(self, rows: Tensor, offsets: Tensor) -> list[Tensor]:
+        samples = (self._sampler(inputs := rows.movedim(0, -1)[None])[0, self.outputs] + offsets).softmax(0)
         probabilities = samples.mean(1)
         entropy = torch.special.entr(probabilities).sum(0)
-        return probabilities.T, entropy, (entropy - torch.special.entr(samples).sum(0).mean(0)).clamp(min=0)
+        epistemic = (entropy - torch.special.entr(samples).sum(0).mean(0)).clamp(min=0)
+        novelty = self._network.novelty(inputs)
+        return [probabilities.T, entropy, epistemic, *([] if novelty is None else [novelty[0]])]
 
 
 def _head(checkpoint: Checkpoint, task: int | None) -> list[int]:

@@ -100,7 +100,7 @@ class Randomness:
             words = torch.empty(count * dtype.itemsize // 8 + 1, dtype=torch.int64, device=self.device)
             return words.random_(-(2**63), None, generator=source)
 
-        return self.draw(sample).view(dtype)[:, :count].view(-1, *shape)
+        return self.draw(sample).view(dtype)[:, :count].unflatten(1, shape)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 # @package _global_
-hidden: auto
-features: auto
+defaults:
+  - /parts/chosen_features
+  - _self_
 
 recipe:
   style:

@@ -1,5 +1,5 @@
 # @package _global_
 optimizer: momentum
 lr: 0.03
-lambda: 50
+lambda: 20
 retention: 1

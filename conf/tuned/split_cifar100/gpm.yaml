@@ -1,4 +1,4 @@
 # @package _global_
 optimizer: momentum
-lr: 0.03
+lr: 0.015
 threshold: 0.84

@@ -1,20 +1,24 @@
 """The arguments that `predict` and `evaluate` share. They are checked before torch is imported."""
 
 import argparse
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from priorloop.errors import PriorloopError
+from priorloop.errors import PriorloopError, some_of
 from priorloop.settings.values import OPTION_KEYS, validate
 
 if TYPE_CHECKING:
     from priorloop.data.readers import Chunk
     from priorloop.prediction import Predictions, Predictor
 
-MORE = "[class_weight=...] [data.KEY=VALUE...] [task=N] [model=FILE.yaml] [model.KEY=VALUE...]"
+log = logging.getLogger(__name__)
+
+MORE = "[class_weight=...] [data.KEY=VALUE...] [task=N] [encoder=FOLDER] [model=FILE.yaml] [model.KEY=VALUE...]"
 HELP = (
     f"The data keys are train's: {', '.join(OPTION_KEYS)}. task= picks a split_task model's head. "
+    "encoder= says where the model's pretrained encoder now lies. "
     "model= or model._target_= names your own module, which a checkpoint never does."
 )
 
@@ -29,7 +33,7 @@ class Application:
         values = {key: value.strip("'\"") for key, _, value in pairs}
         self._of_model = {key: values.pop(key) for key in list(values) if key.partition(".")[0] == "model"}
         data = {key: _plain(key, values.pop(f"data.{key}")) for key in OPTION_KEYS if f"data.{key}" in values}
-        for key in values.keys() - {"checkpoint", "input", "output", "task", "class_weight"}:
+        for key in values.keys() - {"checkpoint", "input", "output", "task", "class_weight", "encoder"}:
             raise PriorloopError(f"there is no key {key}. Use: {usage} {MORE}")
         for key in required:
             if not values.get(key):
@@ -38,16 +42,18 @@ class Application:
             raise PriorloopError(f"task={values['task']}: the value should be a whole number.")
         self._task = int(values["task"]) if "task" in values else None
         self._checked = validate({"data": data, "class_weight": values.get("class_weight")})
+        self._encoder = values.get("encoder") or "auto"
         self.checkpoint, self.input = (Path(values[key]).expanduser() for key in ("checkpoint", "input"))
         self.output = Path(values["output"]).expanduser() if values.get("output") else None
 
     def load(self) -> "Predictor":
         from priorloop.data.readers import Options
+        from priorloop.data.readers.chunk import EncoderOptions
         from priorloop.prediction import Predictor
         from priorloop.storage.checkpoint import load_finished
 
         stored, module = load_finished(self.checkpoint), None
-        self.options = Options(**self._checked["data"])
+        self.options = Options(**self._checked["data"], encoder=EncoderOptions(self._encoder, progress=True))
         if self._of_model:
             from priorloop.experiment.build import own_module
             from priorloop.settings.combinations import check_same_arguments
@@ -63,6 +69,8 @@ class Application:
         for chunk in read_file(self.input, predictor.schema.under(options).request(labelled, options)):
             yield chunk, predictor(chunk, options, self._checked["class_weight"])
             options = self.options.allowing("moved")  # a sorted file's short last piece may be all outliers
+        if chunk.files and chunk.passed_over:
+            log.info(f"Left out, as they are no images: {some_of(chunk.passed_over, 20)}.")
 
 
 def _plain(key: str, text: str) -> Any:

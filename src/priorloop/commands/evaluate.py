@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from priorloop.atomic import write
 from priorloop.commands.applying import Application
 from priorloop.errors import PriorloopError, some_of
 from priorloop.reporting.terminal import table
-from priorloop.storage.atomic import write
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,5 @@ def main(arguments: Sequence[str]) -> None:
     log.info(table(["#", "Class", "Examples", "Recall"], rows))
     if scorer.unknown:
         log.info(f"Labels that the model has not learnt count as errors: {some_of(scorer.unknown)}.")
-    if chunk.files and chunk.passed_over:
-        log.info(f"Left out, as they are no images: {some_of(chunk.passed_over, 20)}.")
     write(output, draw_confusion(counts, names))
     log.info(f"The confusion matrix is in {output}")

@@ -38,7 +38,9 @@ def main(arguments: Sequence[str]) -> None:
         lines += describe_columns(encoder, most=200)
         lines += [f"Left out: {some_of([name])} ({reason})." for name, reason in encoder.left_out.items()]
     else:
-        lines.append(f"Features: examples of shape {schema.shape}")
+        lines.append("Features: pictures" if schema.embedding else f"Features: examples of shape {schema.shape}")
+    if embedding := schema.embedding:
+        lines.append(f"Encoder: {embedding.name}, at revision {embedding.revision[:12]}")
     classes = zip_longest(schema.classes, history.counts[: len(schema.classes)] if history.updates else ())
     rows = [[some_of([name]), "unknown" if count is None else f"{count:,}"] for name, count in classes]
     lines += ["", table(["Class", "Examples"], rows), ""]

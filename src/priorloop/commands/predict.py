@@ -5,11 +5,11 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from priorloop.atomic import replacing
 from priorloop.commands.applying import Application
-from priorloop.errors import PriorloopError, some_of
-from priorloop.storage.atomic import replacing
+from priorloop.errors import PriorloopError
 from priorloop.storage.tables import as_text, csv_bytes
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 USAGE = "priorloop predict checkpoint=FILE input=FILE output=FILE.csv"
 COLUMNS = ["prediction", "confidence", "entropy", "epistemic"]
+NOVELTY_COLUMNS = ["novelty", "none_of_these"]
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -38,18 +39,18 @@ def main(arguments: Sequence[str]) -> None:
         for chunk, predictions in application.run(predictor, labelled=False):
             files = chunk.files if source.is_dir() else None
             if not count:
-                file.write(csv_bytes([[*COLUMNS, *(f"p_{name}" for name in predictor.names), *["file"] * bool(files)]]))
+                header = [*COLUMNS, *NOVELTY_COLUMNS * (predictions.novelty is not None)]
+                file.write(csv_bytes([[*header, *(f"p_{name}" for name in predictor.names), *["file"] * bool(files)]]))
             file.write(csv_bytes(_rows(predictor.names, predictions, files)))
             count += len(chunk)
-    if chunk.files and chunk.passed_over:
-        log.info(f"Left out, as they are no images: {some_of(chunk.passed_over, 20)}.")
     log.info(f"Wrote {count:,} predictions to {output}")
 
 
 def _rows(names: Sequence[str], predictions: "Predictions", files: Sequence[str] | None) -> Iterator[tuple[str, ...]]:
     chosen = map(list(map(as_text, names)).__getitem__, predictions.probabilities.argmax(1).tolist())
-    numbers = [predictions.confidence, predictions.entropy, predictions.epistemic, *predictions.probabilities.T]
-    formatted = (map("{:.7g}".format, column.tolist()) for column in numbers)
+    numbers: list[Any] = [predictions.confidence, predictions.entropy, predictions.epistemic]
+    numbers += [] if predictions.novelty is None else [predictions.novelty, predictions.none_of_these]
+    formatted = (map("{:.7g}".format, column.tolist()) for column in [*numbers, *predictions.probabilities.T])
     return zip(chosen, *formatted, *([map(as_text, files)] if files else []), strict=True)
 
 
@@ -60,5 +61,5 @@ def _holds_only_predictions(path: Path) -> bool:
             return False
         file.seek(0)
         header = next(rows := csv.reader(file))
-        ours = all(re.match("p_|file$", name) for name in header[len(COLUMNS) :])
+        ours = all(re.match("p_|file$", name) or name in NOVELTY_COLUMNS for name in header[len(COLUMNS) :])
         return ours and all(len(row) <= len(header) for row in rows)

@@ -2,6 +2,7 @@
 
 import tarfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +11,10 @@ import torch
 
 from priorloop.data.dataset import Dataset
 from priorloop.data.download import download
-from priorloop.data.encoders import PixelEncoder
-from priorloop.data.readers import Chunk, Request, gather, read_file
+from priorloop.data.encoders import PixelEncoder, needs_pretrained
+from priorloop.data.encoders.pixels import as_pixels
+from priorloop.data.readers import Chunk, Options, Request, read_whole
+from priorloop.data.readers.chunk import EncoderOptions
 from priorloop.data.schema import Schema
 from priorloop.data.sources import published
 from priorloop.errors import PriorloopError
@@ -42,20 +45,23 @@ EDITIONS = {
 }
 
 
-def cifar(schema: Schema | None, classes: int, root: str | None, validation: float) -> Dataset:
-    """Each colour is standardised. `root` may hold the archive, its files, or train/ and test/ folders of images."""
+def cifar(schema: Schema | None, classes: int, root: str | None, validation: float, encoder: EncoderOptions) -> Dataset:
+    """Without an `encoder`, each colour is standardised.
+
+    `root` may hold the archive, its files, or train/ and test/ folders of images.
+    """
     edition, archive = EDITIONS[classes], f"cifar-{classes}-binary.tar.gz"
     folder = Path(root) if root else download(f"CIFAR-{classes}", ADDRESS, {archive: edition.checksum})
     if (folder / "train").is_dir():
-        request = Request(labelled=True, shape=SHAPE)
-        train, test = (gather(read_file(path, request)) for path in (folder / "train", folder / "test"))
+        train, test = (read_whole(folder / name, Request(labelled=True)) for name in ("train", "test"))
     else:
         train, test = _read_binary(folder, archive, edition)
-    if schema is None:
+    if schema is None and not needs_pretrained(train, Options(encoder=encoder)):
+        train = replace(train, features=as_pixels(train, SHAPE))
         colours = torch.from_numpy(train.features[::5]).reshape(-1, 3).double()
         shift, spread = (each.repeat(PIXEL_BYTES // 3) for each in (colours.mean(0), colours.std(0)))
         schema = Schema(PixelEncoder(SHAPE, True, shift, 1 / spread))
-    return published(train, test, schema, validation)
+    return published(train, test, schema, validation, encoder)
 
 
 def _read_binary(folder: Path, archive: str, edition: Edition) -> list[Chunk]:

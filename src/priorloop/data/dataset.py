@@ -72,7 +72,7 @@ class _OnDemand:
 
 def encode_all(source: object, encoder: Encoder, files: Sequence[Cells]) -> Inputs:
     sizes, width = [len(cells.numbers) for cells in files], int(np.prod(encoder.shape))
-    if isinstance(encoder, TableEncoder) and 4 * sum(sizes) * width > LARGEST_EXPANDED:
+    if isinstance(encoder, TableEncoder) and not encoder.embedded and 4 * sum(sizes) * width > LARGEST_EXPANDED:
         numbers, flags = zip(*map(encoder.code, files), strict=True)
         slots = max(each.shape[1] for each in flags)
         flags = tuple(np.pad(each, ((0, 0), (0, slots - each.shape[1])), constant_values=NO_INPUT) for each in flags)

@@ -94,9 +94,9 @@ def liveliness(cells: Cells) -> NDArray[np.float64]:
     """(2, columns): the share of cells that are neither blank nor 0, and whether those that are not blank vary."""
     numbers = cells.numbers[:: 1 + len(cells.numbers) // 5000]
     found = np.array([(np.abs(numbers) > 0).mean(0), np.fmin.reduce(numbers, 0) < np.fmax.reduce(numbers, 0)], float)
-    for (index, _), (codes, vocabulary) in cells.words.items():
-        counts = np.bincount(codes + 1, minlength=len(vocabulary) + 1)[1:] * np.array(list(map(bool, vocabulary)))
-        found[:, index] = np.maximum(found[:, index], [counts.sum() / len(codes), np.count_nonzero(counts) > 1])
+    for (index, _), words in cells.words.items():
+        counts = words.counts() * np.array(list(map(bool, words.vocabulary)))
+        found[:, index] = np.maximum(found[:, index], [counts.sum() / len(words.codes), np.count_nonzero(counts) > 1])
     return found
 
 
@@ -110,7 +110,7 @@ def row_hashes(cells: Cells, labels: NDArray[np.int64]) -> NDArray[np.uint64]:
     for key, words in cells.words.items():
         values = np.array([*(zlib.crc32(repr((key, word)).encode()) for word in words.vocabulary), 0], np.uint64)
         hashes += _mix(values)[words.codes]
-    return _mix(hashes)
+    return _mix(hashes + cells.embedded.hashes if cells.embedded else hashes)
 
 
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

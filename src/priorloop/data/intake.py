@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,6 +45,13 @@ class Intake:
             raise PriorloopError("data.kinds would change nothing, since a model's first file settles its columns.")
         if options.ignore and schema and not self.request(True).columns:
             raise PriorloopError("data.ignore would change nothing, since this model has no named columns.")
+
+    @classmethod
+    def of_one(cls, chunk: Chunk, schema: Schema | None, options: Options, style: dict[str, Any]) -> Dataset:
+        """One task, with no rows held out."""
+        intake = cls(schema, options, Style(**style))
+        intake.add_training(chunk)
+        return intake.dataset()
 
     @property
     def schema(self) -> Schema:
@@ -116,6 +124,8 @@ class Intake:
         encoder, classes, counts = self.schema.encoder, self.classes, Counter(self._train[-1].labels.tolist())
         shares = some_of((f"{classes.names[number]} ({count:,})" for number, count in counts.most_common()), 10)
         lines, left_out = [f"{chunk.source}: {len(chunk):,} examples of {shares}."], list(chunk.passed_over)
+        if (embedding := self.schema.embedding) and not known:
+            lines.append(f"Encoder: {embedding.name}.")
         if known and (new := classes.names[known:]):
             lines.append(f"New classes: {some_of(new, len(new))}.")
         if classes.respelt:
@@ -125,6 +135,12 @@ class Intake:
             classes.respelt.clear()
         if isinstance(encoder, TableEncoder) and isinstance(earlier.encoder, TableEncoder):
             lines += encoder.news_since(earlier.encoder) if known else describe_columns(encoder)
+            empty = {index: self._train[-1].cells.words.get((index, "")) for index in encoder.texts}
+            lines += [
+                f"{words.counts().sum():,} texts in {encoder.columns[index].name!r} are empty, and count as missing."
+                for index, words in empty.items()
+                if words
+            ]
             left_out += [] if known else list(encoder.left_out)
             left_out = [f"{name} ({encoder.left_out[name]})" if name in encoder.left_out else name for name in left_out]
         return ["\n  ".join([*lines, *([f"Left out: {some_of(left_out, 20, 60)}."] if left_out else [])])]

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from priorloop.data.encoders import ENCODERS, Encoder, RawEncoder, TableEncoder
+from priorloop.data.encoders import ENCODERS, Encoder, PictureEncoder, RawEncoder, TableEncoder
 from priorloop.data.history import History
+from priorloop.data.pretrained import Embedding
 from priorloop.data.readers import Options, Request
+from priorloop.errors import PriorloopError
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,20 @@ class Schema:
 
     @property
     def columns(self) -> int:
-        """A table's, apart from those that may be ids. Other examples have none."""
+        """A table's, apart from text and those that may be ids. Other examples have none."""
         if not isinstance(self.encoder, TableEncoder):
             return 0
-        return max(1, sum(not column.on_trial for column in self.encoder.columns))
+        texts = len(self.encoder.texts)
+        return max(int(not texts), sum(not column.on_trial for column in self.encoder.columns) - texts)
+
+    @property
+    def embedding(self) -> Embedding | None:
+        return self.encoder.embedding if isinstance(self.encoder, TableEncoder | PictureEncoder) else None
+
+    @property
+    def embedded(self) -> int:
+        """How many inputs, which come first, are a pretrained model's outputs."""
+        return self.encoder.embedded if isinstance(self.encoder, TableEncoder | PictureEncoder) else 0
 
     @property
     def widest_factor(self) -> float:
@@ -70,8 +82,12 @@ class Schema:
         return torch.ones(1, self.width + 1, 3)
 
     def under(self, options: Options) -> "Schema":
-        """With the label's column and the ignored ones that the user now names."""
+        """With the label's column, the ignored ones and the pretrained model's place that the user now names."""
         encoder = self.encoder.without(options.ignore) if isinstance(self.encoder, TableEncoder) else self.encoder
+        if self.embedding:
+            encoder = replace(encoder, embedding=self.embedding.under(options.encoder))  # type: ignore[arg-type]
+        elif options.encoder.name not in ("auto", "none"):
+            raise PriorloopError(f"encoder={options.encoder.name}: this model learnt without one. Drop the key.")
         return replace(self, encoder=encoder, label=options.label or self.label)
 
     def request(self, labelled: bool, options: Options) -> Request:

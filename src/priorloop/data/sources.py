@@ -11,7 +11,8 @@ from priorloop.data.dataset import Dataset
 from priorloop.data.download import download
 from priorloop.data.encoders import PixelEncoder, Style
 from priorloop.data.intake import Intake
-from priorloop.data.readers import Chunk, Options, Request, gather, read_file
+from priorloop.data.readers import Chunk, Options, Request, read_whole
+from priorloop.data.readers.chunk import EncoderOptions
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
 
@@ -28,7 +29,7 @@ FASHION_ARCHIVES = {
 def mnist(schema: Schema | None, root: str | None, validation: float, first: int | None, standardize: bool) -> Dataset:
     """Any data set in MNIST's four IDX files, by default MNIST itself. `first` cuts its training set."""
     folder = Path(root) if root else Path(__file__).parent / "mnist"
-    train, test = (_read(_idx_file(folder, name), Request(labelled=True)) for name in IMAGE_FILES)
+    train, test = (read_whole(_idx_file(folder, name), Request(labelled=True)) for name in IMAGE_FILES)
     pixels = train.features[:first]
     train = replace(train, features=pixels, labels=train.labels and train.labels[:first], label_type="str")
     sample, ones = pixels[:10_000], torch.ones(pixels[0].size, dtype=torch.float64)
@@ -37,8 +38,10 @@ def mnist(schema: Schema | None, root: str | None, validation: float, first: int
     return published(train, test, schema or Schema(encoder), validation)
 
 
-def published(train: Chunk, test: Chunk, schema: Schema, validation: float) -> Dataset:
-    intake = Intake(schema, Options(), Style(), checked=False)
+def published(
+    train: Chunk, test: Chunk, schema: Schema | None, validation: float, encoder: EncoderOptions | None = None
+) -> Dataset:
+    intake = Intake(schema, Options(encoder=encoder or EncoderOptions()), Style(), checked=False)
     intake.add_training(train)
     intake.add_test(test)
     return intake.dataset(validation)
@@ -65,12 +68,8 @@ def files(
     intake = Intake(schema, Options(**options), Style(**style))
     for add, paths in ((intake.add_training, train), (intake.add_test, test)):
         for path in paths:
-            add(_read(Path(path), intake.request(labelled=True)))
+            add(read_whole(Path(path), intake.request(labelled=True)))
     return intake.dataset(validation, holdout)
-
-
-def _read(path: Path, request: Request) -> Chunk:
-    return gather(read_file(path, replace(request, whole=True)))
 
 
 def _idx_file(folder: Path, name: str) -> Path:

@@ -149,9 +149,8 @@ class Stream:
     def training_pass(self, task: int, most: int | None = None) -> Iterable[Batch]:
         """A task's training examples, or a sample that stands for them."""
         rows = self.tasks[task].split.train
-        count = min(len(rows), most or self.absorbed_examples or len(rows))
-        sample = rows[torch.arange(count, device=self.device) * len(rows) // count]
-        size, weight = torch.tensor(float(len(rows)), device=self.device), len(rows) / count
+        sample = rows[evenly(len(rows), most or self.absorbed_examples or len(rows)).to(self.device)]
+        size, weight = torch.tensor(float(len(rows)), device=self.device), len(rows) / len(sample)
         batches = functools.partial(self._pass, self.tasks[task], sample, self.masks.when_learning[task])
         return Repeatable(lambda: (batch._replace(task_size=size, weight=weight) for batch in batches()))
 
@@ -209,6 +208,11 @@ class Stream:
             torch.full((), float(task_size), device=self.device),
             torch.full((), float(remaining), device=self.device),
         )
+
+
+def evenly(rows: int, most: int) -> Tensor:
+    """At most so many places, spread over the rows."""
+    return torch.arange(count := min(rows, most)) * rows // count
 
 
 def _join(pieces: Sequence[Sample]) -> Sample:

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -24,6 +25,7 @@ from priorloop.models import MLP
 from priorloop.posteriors.recipe import Blueprint, draw_up, seeded
 from priorloop.randomness import CPU, Randomness
 from priorloop.settings.model import Settings
+from priorloop.settings.reading import source_of
 from priorloop.storage.checkpoint import Checkpoint
 
 
@@ -75,11 +77,9 @@ def choose_device(settings: Settings) -> torch.device:
     return devices.choose_device(accelerator, trainer["devices"][0] if isinstance(trainer["devices"], list) else 0)
 
 
-def load_dataset(settings: Settings, origin: Checkpoint | None) -> Dataset:
-    source = settings.recipe["source"]
-    if settings.config.get("drift") and "allow" in source:
-        source = source | {"allow": [*source["allow"], "moved"]}
-    dataset: Dataset = _call(source, origin.schema if origin else None)
+def load_dataset(settings: Settings, origin: Checkpoint | None, cache: Path | None = None) -> Dataset:
+    """`cache` is a folder for a pretrained model's outputs."""
+    dataset: Dataset = _call(source_of(settings, cache), origin.schema if origin else None)
     return dataset
 
 

@@ -1,7 +1,6 @@
 """A job and its folder, which holds one set of settings and is used by one command at a time."""
 
 import contextlib
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -11,15 +10,21 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from priorloop.atomic import PARTIAL_FILES, write
+from priorloop.data.digest import digest
 from priorloop.errors import PriorloopError
 from priorloop.settings.model import Settings, identity
-from priorloop.storage.atomic import PARTIAL_FILES, write
 from priorloop.storage.results import CHECKPOINT_FILE, FIGURES_FOLDER, HISTORY_FILE, RESULTS_FILE
 
 CLAIM_FILE = "settings.json"
-NEW_KEYS = re.compile(r"rehearsal|components|rank|data\.")
+NEW_KEYS = re.compile(r"rehearsal|components|rank|encoder|data\.")
 """Those that a folder of format 1 cannot have."""
-ROOT_PATTERNS = {"cifar": ["cifar-*-binary.tar.gz", "*.bin", "*/*.bin", "train", "test"]}
+ROOT_PATTERNS = {
+    "cifar": ["cifar-*-binary.tar.gz", "*.bin", "*/*.bin", "train", "test"],
+    "banking": ["*train.csv", "*test.csv"],
+    "clinc": ["*data_full.json"],
+}
+FEATURES_FOLDER = "features"
 
 
 @contextlib.contextmanager
@@ -28,8 +33,9 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", timeout=1):
-            for partial in [*folder.glob(PARTIAL_FILES), *folder.glob(f"{FIGURES_FOLDER}/{PARTIAL_FILES}")]:
-                partial.unlink()
+            for place in (folder, folder / FIGURES_FOLDER, folder / FEATURES_FOLDER):
+                for partial in place.glob(PARTIAL_FILES):
+                    partial.unlink()
             yield
     except Timeout:
         raise PriorloopError(f"{folder} is in use by another command. Wait for it, or choose another folder.") from None
@@ -42,20 +48,11 @@ def input_digests(settings: Settings) -> dict[str, str]:
     data = settings.config["data"]
     paths = [settings.config["init"], *data.get("train", ()), *data.get("test", ())]
     paths += [str(label_file(Path(path))) for path in paths if path and label_file(Path(path)).exists()]
+    if (encoder := Path(settings.config.get("encoder", "auto")).expanduser()).joinpath("config.json").exists():
+        paths.append(str(encoder))
     for pattern in ROOT_PATTERNS.get(data["name"].rstrip("0123456789"), ["*-idx?-ubyte*"]) if data.get("root") else ():
         paths += sorted(map(str, Path(data["root"]).glob(pattern)))
-    return {path: _digest(Path(path)) for path in dict.fromkeys(paths) if path}
-
-
-def _digest(path: Path) -> str:
-    if not path.exists():
-        raise PriorloopError(f"{path}: there is no such file or folder.")
-    if path.is_file():
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    files = sorted(file for file in path.rglob("[!.]*") if file.is_file())
-    listing = [(file.relative_to(path).as_posix(), _digest(file)) for file in files]
-    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    return {path: digest(Path(path)) for path in dict.fromkeys(paths) if path}
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,11 @@ class Job:
     @property
     def checkpoint(self) -> Path:
         return self.folder / CHECKPOINT_FILE
+
+    @property
+    def features(self) -> Path:
+        """Where a pretrained model's outputs are cached. A sweep's jobs share them."""
+        return (self.sweep or self.folder) / FEATURES_FOLDER
 
     @property
     def finished(self) -> bool:
@@ -104,8 +106,8 @@ class Job:
                 raise PriorloopError(
                     f"{self.folder} holds a run with {key}={theirs.get(key)}, not {ours.get(key)}. {remedy}"
                 )
-        for path, digest in self.digests.items():
-            if digests.get(path) != digest:
+        for path in self.digests:
+            if digests.get(path) != self.digests[path]:
                 raise PriorloopError(f"{self.folder} holds a run from before {path} changed. {remedy}")
 
     def claim_folder(self) -> None:

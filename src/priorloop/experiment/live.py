@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from priorloop.batch import Batch
 from priorloop.data.dataset import Dataset, Split
 from priorloop.data.encoders import Cells, Encoder, Style, first_encoder
 from priorloop.data.encoders.table import LEADING_ROWS
@@ -19,13 +20,13 @@ from priorloop.data.labels import Classes, log_weights
 from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.chunk import gather_any
 from priorloop.data.schema import Schema
-from priorloop.data.stream import Sample
+from priorloop.data.stream import PREVIEWED_EXAMPLES, Sample, evenly
 from priorloop.devices import computing
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
 from priorloop.methods import Learner
 from priorloop.models.features import TableFeatures
-from priorloop.posteriors import FeaturePosterior, KalmanPosterior, Posterior
+from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, KalmanPosterior, Posterior
 from priorloop.posteriors.row_filter import RowFilter
 from priorloop.randomness import CPU
 from priorloop.settings import Settings
@@ -60,6 +61,8 @@ class Live:
         self._exact = bool(settings.recipe.get("closed_form"))
         self._source: object = None
         self._unsolved = False
+        self._sample: list[Batch] = []
+        """Of the examples since the last solving, for a posterior that calibrates itself on them."""
         self._latest: tuple[Encoder, object, NDArray[np.float64]] | None = None
         self._memory: Sample | None = None
         if origin:
@@ -125,7 +128,7 @@ class Live:
         # The caller may reuse its array.
         leading = [*self._leading, copy.deepcopy(chunk) if len(chunk) < LEADING_ROWS else chunk]
         whole, fresh, options = gather_any(leading), Live(self.settings, self.options), self.reading
-        style = Style(**self.settings.recipe["source"]["style"])
+        style = Style(**self.settings.recipe["style"])
         encoder = first_encoder(whole, style, options, whole=len(whole) >= WHOLE_FILE_ROWS)
         fresh.schema = Schema(encoder, label=options.label or "label", label_type=chunk.label_type)
         fresh._start_counting([])
@@ -222,7 +225,10 @@ class Live:
 
     def _features(self, rows: RowFilter, cells: Cells) -> NDArray[np.float64]:
         """A row that was predicted is often learnt next."""
-        encoder, content = self.schema.encoder, None if cells.words else (cells.numbers.dtype, cells.numbers.tobytes())
+        encoder, content = (
+            self.schema.encoder,
+            None if cells.words or cells.embedded else (cells.numbers.dtype, cells.numbers.tobytes()),
+        )
         if not (content and self._latest and self._latest[0] is encoder and self._latest[1] == content):
             self._latest = encoder, content, rows.features(encoder.encode(cells).numpy()[0])
         return self._latest[2]
@@ -244,15 +250,26 @@ class Live:
         pieces, numbers = math.ceil(count / size), torch.tensor(labels)
         with computing(min(size, count) * self._work):
             for rows in (slice(count * each // pieces, count * (each + 1) // pieces) for each in range(pieces)):
-                targets = torch.nn.functional.one_hot(numbers[rows], len(self.schema.classes))
-                network.add(inputs[rows].T[None], targets.T[None].float())
+                network.add(*self._columns(inputs[rows], numbers[rows]))
         self._unsolved = True
+        if isinstance(network, EmbeddingPosterior):
+            chosen, one = evenly(count, PREVIEWED_EXAMPLES), torch.ones(())
+            self._sample.append(
+                Batch(*self._columns(inputs[chosen], numbers[chosen]), None, one, one, count / len(chosen))
+            )
+            if sum(batch.size for batch in self._sample) >= 2 * PREVIEWED_EXAMPLES:
+                self._solved()
+
+    def _columns(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return inputs.T[None], torch.nn.functional.one_hot(labels, len(self.schema.classes)).T[None].float()
 
     def _solved(self) -> Posterior:
-        if self._unsolved:
-            self.learner.update.finish_task(self.learner.network)
-            self._unsolved = False
-        return self.learner.network
+        network = self.learner.network
+        if self._unsolved and isinstance(network, FeaturePosterior):
+            with computing(self._work * PREVIEWED_EXAMPLES):
+                network.solve(self._sample)
+            self._unsolved, self._sample = False, []
+        return network
 
     def _drive(self, dataset: Dataset) -> None:
         stream = build.build_stream([self.settings], dataset, self, class_weight=None)  # it judges nothing

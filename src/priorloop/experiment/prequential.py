@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,12 @@ from tqdm import tqdm
 
 from priorloop.data.encoders import Cells, Encoder, TableEncoder
 from priorloop.data.labels import UNKNOWN, Classes
-from priorloop.data.readers import Chunk, Options, gather, read_file
+from priorloop.data.readers import Chunk, gather, read_file
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.reporting.prequential import Tally
 from priorloop.settings import Settings
+from priorloop.settings.reading import options_in, source_of
 from priorloop.storage.checkpoint import Checkpoint, Record
 from priorloop.training.pacing import Pacing
 
@@ -24,11 +25,15 @@ from priorloop.training.pacing import Pacing
 class Prequential:
     """`origin` is the model to go on from, and `resumed` this run's own checkpoint."""
 
-    def __init__(self, settings: Settings, origin: Checkpoint | None = None, resumed: Checkpoint | None = None) -> None:
-        source = settings.recipe["source"]
-        self.settings, self.paths = settings, list(map(Path, source["train"]))
-        options = Options(**{each.name: source[each.name] for each in fields(Options)})
-        self.live = Live(settings, options, resumed or origin)
+    def __init__(
+        self,
+        settings: Settings,
+        origin: Checkpoint | None = None,
+        resumed: Checkpoint | None = None,
+        cache: Path | None = None,
+    ) -> None:
+        self.settings, self.paths = settings, list(map(Path, settings.recipe["source"]["train"]))
+        self.live = Live(settings, options_in(source_of(settings, cache)), resumed or origin)
         self._goes_on = origin is not None
         self.record = resumed.record if resumed else Record()
         self.tally = Tally(**self.record.tally)

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from priorloop import __version__
+from priorloop.atomic import write
 from priorloop.experiment.folder import Job
 from priorloop.reporting.figures import draw_figures
 from priorloop.reporting.transfer import transfer_metrics
-from priorloop.storage.atomic import write
 from priorloop.storage.checkpoint import Checkpoint
 from priorloop.storage.results import FIGURES_FOLDER, HISTORY_FILE, Results, save_results
 from priorloop.storage.tables import csv_bytes

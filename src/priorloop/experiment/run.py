@@ -23,7 +23,7 @@ def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
     """A job's data, and the model that it goes on from."""
     origin, own = load_origin(job), checkpoints.load_if_there(job.checkpoint)
     # A run of format 1, which has no history, goes on under its own encoding.
-    return load_dataset(job.settings, own if own and not own.schema.history.updates else origin), origin
+    return load_dataset(job.settings, own if own and not own.schema.history.updates else origin, job.features), origin
 
 
 def load_origin(job: Job) -> Checkpoint | None:
@@ -75,7 +75,7 @@ def train_on_stream(job: Job) -> DivergenceError | None:
 
 
 def _test_then_train(job: Job, progress: bool = False) -> Checkpoint | DivergenceError:
-    run = Prequential(job.settings, load_origin(job), checkpoints.load_if_there(job.checkpoint))
+    run = Prequential(job.settings, load_origin(job), checkpoints.load_if_there(job.checkpoint), job.features)
     job.claim_folder()
     _keep(job, outcome := run.run(lambda checkpoint: checkpoint.save(job.checkpoint), progress))
     return outcome

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from priorloop.batch import Batch
+from priorloop.batch import Batch, Preview
 from priorloop.methods.parts import Prior, Step, Update
 from priorloop.posteriors import FeaturePosterior
 from priorloop.randomness import Randomness
@@ -24,9 +24,13 @@ class ClosedForm(Update[FeaturePosterior]):
 
     def __init__(self, network: FeaturePosterior) -> None:
         super().__init__(network, lr=torch.zeros(network.members, 1))
+        self._sample: list[Iterable[Batch]] = []
+
+    def preview(self, task: Preview) -> None:
+        self._sample = [task.sample]
 
     def change(self, gradient: Tensor, rate: Tensor, step: Step[FeaturePosterior]) -> Tensor:
         return torch.zeros_like(gradient)
 
     def finish_task(self, network: FeaturePosterior) -> None:
-        network.solve()
+        network.solve(self._sample.pop() if self._sample else ())

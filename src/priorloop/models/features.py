@@ -10,8 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from priorloop.algebra import product
+from priorloop.batch import TOTAL_VARIANCE
 from priorloop.errors import PriorloopError
 from priorloop.randomness import Randomness
+
+USUAL_WIDTH = 2000
+
+
+def waves_for(columns: int) -> int:
+    """How many Fourier features a table's columns get."""
+    return columns and min(max(64, 6 * columns), USUAL_WIDTH)
 
 
 class FourierFeatures(nn.Module):
@@ -23,7 +31,7 @@ class FourierFeatures(nn.Module):
     def __init__(self, shape: Sequence[int], width: int, bandwidth: float, randomness: Randomness) -> None:
         super().__init__()
         inputs = math.prod(shape)
-        directions = randomness.normal(width, inputs) * bandwidth / math.sqrt(min(inputs, 50))
+        directions = randomness.normal(width, inputs) * bandwidth / math.sqrt(min(inputs, TOTAL_VARIANCE))
         projection = torch.cat([directions, 2 * math.pi * randomness.uniform(width, 1)], 2)
         self.projection = nn.Buffer(projection.expand(randomness.members, -1, -1).clone())
 
@@ -37,17 +45,17 @@ class TableFeatures(nn.Module):
     An input's random directions do not depend on how many come after it, since a table gains inputs as it goes.
     """
 
-    FOURIER_ENERGY, LINEAR_ENERGY = 30, 40
+    FOURIER_ENERGY, LINEAR_ENERGY = 30.0, 40.0
     VARIANCE_A_COLUMN = 0.2
 
     def __init__(self, inputs: int, width: int, bandwidth: float, columns: int, randomness: Randomness) -> None:
         super().__init__()
-        count, spread = width - inputs, math.sqrt(min(50, self.VARIANCE_A_COLUMN * columns))
+        count, spread = width - inputs, math.sqrt(min(TOTAL_VARIANCE, self.VARIANCE_A_COLUMN * columns))
         phases = 2 * math.pi * randomness.uniform(count, 1)
         projection = torch.cat([randomness.normal(inputs + 1, count)[:, :-1].mT * (bandwidth / spread), phases], 2)
         self.projection = nn.Buffer(projection.contiguous())
         """Members with one seed share it."""
-        scales = [math.sqrt(2 * self.FOURIER_ENERGY / count)] * count + [
+        scales = [math.sqrt(2 * self.FOURIER_ENERGY / max(1, count))] * count + [
             math.sqrt(self.LINEAR_ENERGY) / spread
         ] * inputs
         self.scales = nn.Buffer(torch.tensor([*scales, 1])[:, None], persistent=False)
@@ -55,6 +63,33 @@ class TableFeatures(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         waves = product(self.projection, inputs).cos_()
         return torch.cat([waves, inputs.expand(waves.shape[0], -1, -1)], 1).mul_(self.scales)
+
+
+class EmbeddingFeatures(TableFeatures):
+    """For inputs that start with a pretrained model's `embedded` outputs, which lie about a sphere.
+
+    There the Gaussian kernel is a series in x·x′. The inputs give its linear term exactly, so the cosines have no
+    phase and spend themselves on the even terms, along orthogonal directions (Yu et al. 2016). A table's other
+    columns have weaker features of their own, so that they cannot blur the text's.
+    """
+
+    FOURIER_ENERGY, LINEAR_ENERGY = 5.0, 1.5
+    WAVE_ENERGY = 37
+
+    def __init__(
+        self, inputs: int, width: int, bandwidth: float, columns: int, randomness: Randomness, embedded: int
+    ) -> None:
+        count = width - inputs
+        for_table, rest = min(waves_for(columns), count // 2), inputs - embedded
+        super().__init__(rest, for_table + rest, bandwidth, max(1, columns), randomness)
+        squares = randomness.fork("embedded").normal(math.ceil((count - for_table) / embedded), embedded, embedded)
+        directions = torch.linalg.qr(squares).Q.flatten(1, 2)[:, : count - for_table]
+        directions *= bandwidth * math.sqrt(embedded / TOTAL_VARIANCE)
+        self.projection = nn.Buffer(torch.stack(list(map(torch.block_diag, directions, self.projection))))
+        waves = torch.full((count - for_table, 1), math.sqrt(2 * self.WAVE_ENERGY / (count - for_table)))
+        linear = torch.full((embedded, 1), math.sqrt(self.LINEAR_ENERGY / TOTAL_VARIANCE))
+        scales = torch.cat([waves, self.scales[:for_table], linear, self.scales[for_table:]])
+        self.scales = nn.Buffer(scales, persistent=False)
 
 
 class PatchFeatures(nn.Module):

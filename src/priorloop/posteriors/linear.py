@@ -1,21 +1,26 @@
 """A fixed random hidden layer under a Gaussian output layer, whose posterior is exact."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from priorloop.algebra import outer_sum, plus_identity, product
+from priorloop.batch import Batch
 from priorloop.models import Model, Trace
-from priorloop.models.features import FEATURES, TableFeatures
+from priorloop.models.features import FEATURES, EmbeddingFeatures, TableFeatures
 from priorloop.posteriors.point import PREDICTIVE_SAMPLES, Posterior
 from priorloop.randomness import Randomness
 
 GUMBEL_SD = math.pi / math.sqrt(6)
 WIDEST_IN_FLOAT64 = 1024
 """A minibatch's sums over more features are taken in float32, for speed, and then added in float64."""
+HIGHEST_POWER = 12
+GROWTH_BETWEEN_CHOICES = 1.25
+"""The precision is chosen again once the examples have grown so, which keeps a small update quick."""
 
 
 class FeaturePosterior(Posterior):
@@ -32,15 +37,26 @@ class FeaturePosterior(Posterior):
         shape: Sequence[int],
         features: str,
         bandwidth: float,
-        prior_precision: float,
+        prior_precision: float | Literal["auto"],
         columns: int = 0,
+        embedded: int = 0,
     ) -> None:
-        """The `model` is the output layer alone, and `shape` is an example's. Only a table has `columns`."""
+        """The `model` is the output layer alone, and `shape` is an example's.
+
+        Only a table has `columns`. The first `embedded` inputs are a pretrained model's outputs.
+        """
         super().__init__(model, randomness)
-        self.prior_precision = prior_precision
+        self.chooses_precision, self.prior_precision = prior_precision == "auto", 1.0
+        if not isinstance(prior_precision, str):
+            self.prior_precision = prior_precision
         width, randomness = model.blocks[0].shape[1] - 1, randomness.seek("features")
-        if columns:
-            self.hidden_layer: nn.Module = TableFeatures(shape[0], width, bandwidth, columns, randomness)
+        self.random_features = width - (shape[0] if columns or embedded else 0)
+        """They come first. Any others are the inputs themselves."""
+        self.hidden_layer: nn.Module
+        if embedded:
+            self.hidden_layer = EmbeddingFeatures(shape[0], width, bandwidth, columns, randomness, embedded)
+        elif columns:
+            self.hidden_layer = TableFeatures(shape[0], width, bandwidth, columns, randomness)
         else:
             self.hidden_layer = FEATURES[features](shape, width, bandwidth, randomness)
         self._latest: list[Tensor] = []
@@ -48,8 +64,8 @@ class FeaturePosterior(Posterior):
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         raise NotImplementedError
 
-    def solve(self) -> None:
-        """Bring the mean up to date with what has been added."""
+    def solve(self, sample: Iterable[Batch] = ()) -> None:
+        """Bring the mean up to date with what has been added, for which the `sample` stands."""
 
     def sharpness(self) -> Tensor:
         """A Gumbel's spread over s."""
@@ -84,14 +100,17 @@ class FeaturePosterior(Posterior):
         return self.answer(inputs) * self.leverage(self.features(inputs)).add_(1).rsqrt_()
 
     def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
-        half = randomness.normal(self.model.classes, PREDICTIVE_SAMPLES // 2, 1)
-        noise = torch.cat([half, -half], 2)
+        noise = self._noise(randomness)
 
         def sample(inputs: Tensor) -> Tensor:
             leverage = self.leverage(self.features(inputs))
             return (self.logits(inputs) + leverage.sqrt() * noise) / (1 + leverage).sqrt()
 
         return sample
+
+    def _noise(self, randomness: Randomness) -> Tensor:
+        half = randomness.normal(self.model.classes, PREDICTIVE_SAMPLES // 2, 1)
+        return torch.cat([half, -half], 2)
 
     def multiplications(self) -> int:
         return self.model.blocks[0].shape[1] ** 2
@@ -113,6 +132,8 @@ class LinearPosterior(FeaturePosterior):
         self.noise_sd = nn.Buffer(torch.ones(self.members, 1, 1, 1))
         self._root: list[Tensor] = []
         """Λ's Cholesky factor, while it is up to date."""
+        self.choice = nn.Buffer(torch.zeros(self.members, 2)) if self.chooses_precision else None
+        """The base-2 logarithm of the random features' precision, and the examples that chose it."""
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         if (features := self.features(inputs)).shape[1] <= WIDEST_IN_FLOAT64:
@@ -121,8 +142,11 @@ class LinearPosterior(FeaturePosterior):
         self.shift.add_(product(targets.to(features.dtype), features.mT))
         self._root.clear()
 
-    def solve(self) -> None:
+    def solve(self, sample: Iterable[Batch] = ()) -> None:
         """Also sets s² to the value under which the data is most likely."""
+        for member, choice in enumerate(() if self.choice is None else self.choice):
+            if (examples := self.shift[member, :, -1].sum()) >= GROWTH_BETWEEN_CHOICES * choice[1]:
+                choice[0], choice[1] = self._choose(self.scatter[member], self.shift[member], int(choice[0])), examples
         mean = torch.cholesky_solve(self.shift.mT, self._cholesky()).mT
         per_class = self.shift[:, :, -1]  # the bias's feature is 1, so its sums count examples
         residual = 1 - (mean * self.shift).sum((1, 2)) / per_class.sum(1)
@@ -138,8 +162,34 @@ class LinearPosterior(FeaturePosterior):
         whitened: Tensor = torch.linalg.solve_triangular(self._root[0], features, upper=False)
         return whitened.square_().sum(1)[:, None, None]
 
+    def _choose(self, scatter: Tensor, shift: Tensor, start: int) -> int:
+        """Climb the evidence (MacKay 1992) by factors of 2, and take half of its best precision, or at least 1.
+
+        The evidence is of a regression, and a classifier does better with a little less shrinkage.
+        """
+        examples = shift[:, -1].sum()
+
+        @functools.cache
+        def surprise(power: int) -> float:
+            precision = plus_identity(scatter[None], self._precisions(scatter.new_tensor([[power]])))
+            root = torch.linalg.cholesky_ex(precision).L[0]
+            residual = 1 - torch.linalg.solve_triangular(root, shift.T, upper=False).square().sum() / examples
+            volume = 2 * root.diagonal().log().sum() - self.random_features * power * math.log(2)
+            return float(examples * residual.clamp(min=1e-8).log() + volume)
+
+        best = start + 1
+        for step in (1, -1):
+            while 1 <= best + step <= HIGHEST_POWER and surprise(best + step) < surprise(best):
+                best += step
+        return best - 1
+
+    def _precisions(self, powers: Tensor) -> Tensor:
+        random = torch.arange(self.scatter.shape[1], device=powers.device) < self.random_features
+        return torch.where(random, 2**powers, self.prior_precision)
+
     def _cholesky(self) -> Tensor:
-        factor, failed = torch.linalg.cholesky_ex(plus_identity(self.scatter, self.prior_precision))
+        precisions = self.prior_precision if self.choice is None else self._precisions(self.choice[:, :1])
+        factor, failed = torch.linalg.cholesky_ex(plus_identity(self.scatter, precisions))
         result: Tensor = factor.masked_fill_(failed.bool()[:, None, None], torch.nan)
         self._root[:] = [result.float()]
         return result

@@ -94,6 +94,10 @@ class Posterior(nn.Module):
         """
         return self.logits
 
+    def novelty(self, inputs: Tensor) -> Tensor | None:
+        """(members, examples): the share of the training examples that are more familiar, where that is known."""
+        return None
+
     def standard_deviation(self) -> Tensor | None:
         """Each weight's posterior σ, as (members, weights), where there is one."""
         return None

@@ -11,8 +11,16 @@ from torch import Tensor, nn
 
 from priorloop.errors import PriorloopError
 from priorloop.models import BUILT_IN, MLP, Model, ModuleModel
+from priorloop.models.features import USUAL_WIDTH, waves_for
 from priorloop.models.module import copy_of
-from priorloop.posteriors import GaussianPosterior, KalmanPosterior, KroneckerPosterior, LinearPosterior, Posterior
+from priorloop.posteriors import (
+    EmbeddingPosterior,
+    GaussianPosterior,
+    KalmanPosterior,
+    KroneckerPosterior,
+    LinearPosterior,
+    Posterior,
+)
 from priorloop.posteriors.memories import Memories
 from priorloop.randomness import Randomness
 
@@ -39,6 +47,8 @@ class Examples(Protocol):
     @property
     def columns(self) -> int: ...
     @property
+    def embedded(self) -> int: ...
+    @property
     def widest_factor(self) -> float: ...
     def for_module(self, inputs: Tensor) -> Tensor: ...
     def placeholder(self) -> Tensor: ...
@@ -61,7 +71,9 @@ class Blueprint:
             key: value for key, value in network.items() if key not in ("kind", "drift", "memories", *MLP_KEYS)
         }
         kind, memories = POSTERIORS[network["kind"]], network["memories"] if network.get("drift") else ()
-        if kind is LinearPosterior and (memories or 0 < arguments["columns"] <= FILTERED_COLUMNS):
+        if kind is LinearPosterior and arguments["embedded"] and not memories:
+            kind = EmbeddingPosterior
+        elif kind is LinearPosterior and (memories or 0 < arguments["columns"] <= FILTERED_COLUMNS):
             kind = KalmanPosterior
         return cls(model, kind, arguments, memories)
 
@@ -99,12 +111,13 @@ def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
         model = MLP(data.shape, classes, **mlp)
         model.widest_factor = data.widest_factor
         return Blueprint.of(network, model)
-    columns = data.columns if network["features"] == "auto" else 0
-    hidden = [min(max(64, 6 * columns), 2000) if columns else 2000] if mlp["hidden"] == "auto" else mlp["hidden"]
+    columns, embedded = (data.columns, data.embedded) if network["features"] == "auto" else (0, 0)
+    usual = waves_for(columns) + (USUAL_WIDTH if embedded or not columns else 0)
+    hidden = [usual] if mlp["hidden"] == "auto" else mlp["hidden"]
     if len(hidden) != 1:
         raise PriorloopError(f"hidden={hidden}: random features have exactly one hidden layer.")
-    head = MLP([hidden[0] + (data.shape[0] if columns else 0)], classes, hidden=[], init_scale=0)
-    return Blueprint.of(network | {"shape": data.shape, "columns": columns}, head)
+    head = MLP([hidden[0] + (data.shape[0] if columns or embedded else 0)], classes, hidden=[], init_scale=0)
+    return Blueprint.of(network | {"shape": data.shape, "columns": columns, "embedded": embedded}, head)
 
 
 def _built_in(model: dict[str, Any], data: Examples, seed: int) -> nn.Module:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import jinja2
 
+from priorloop.atomic import write
 from priorloop.errors import PriorloopError
 from priorloop.reporting import charts
 from priorloop.reporting.plotting import house_style, png
 from priorloop.reporting.summary import Summary
 from priorloop.reporting.terminal import table
-from priorloop.storage.atomic import write
 from priorloop.storage.tables import as_text, csv_bytes
 
 log = logging.getLogger(__name__)

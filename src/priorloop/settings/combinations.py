@@ -27,8 +27,9 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
         raise PriorloopError(f"decay=auto: {method} needs a number.")
     if values.get("rehearsal") and values["cuda_graph"] and recipe["recursion"] == "minibatch":
         raise PriorloopError("cuda_graph=true needs rehearsal=false here, since draws come and go with the minibatch.")
-    if values.get("hidden") == "auto" and not recipe.get("closed_form"):
-        raise PriorloopError(f"hidden=auto: {method} needs a width.")
+    for key, needed in {"hidden": "a width", "prior_precision": "a number"}.items():
+        if values.get(key) == "auto" and not recipe.get("closed_form"):
+            raise PriorloopError(f"{key}=auto: {method} needs {needed}.")
     if values.get("drift") and ("model" in values or values["cuda_graph"]):
         raise PriorloopError("drift=true trains several memories as one stack, so it takes no module or CUDA graph.")
     if recipe.get("prequential") and (values["data"]["name"] != "files" or typed & TEST_KEYS):

@@ -97,6 +97,8 @@ def _settle(
         inherited = load_finished(Path(init)).config
     if inherited and (choices := _inherited_choices(inherited, typed)):
         config = hydra.compose("config", [*overrides, *choices])
+    elif not inherited and "method" not in typed and _is_pretrained(config):
+        config = hydra.compose("config", [*overrides, "method=conjugate"])
     own = "_target_" in config.model or config.model.get("name") == "own"
     raw = _recipe_for_module(config, own) if own or config.model.get("name") != "mlp" else _unresolved(config.recipe)
     used = (
@@ -121,6 +123,8 @@ def _settle(
     if not config.rehearsal:
         used -= REHEARSAL_KEYS
         raw["rehearsal"] |= dict.fromkeys(REHEARSAL_KEYS, 0)
+    if "encoder" in config:
+        config.encoder = _encoder(config)
     values = validate(_values(config, used))
     if own:
         replaced = (
@@ -145,6 +149,22 @@ def _inherited_choices(inherited: dict[str, Any], typed: set[str]) -> list[str]:
     if model.get("name") == "cnn" and "model.dropout" not in typed:
         choices.append(f"++model.dropout={float(model['dropout'])}")
     return choices
+
+
+def _encoder(config: DictConfig) -> Any:
+    """Modules, and whatever else needs an image's layout, get the pixels."""
+    module = "_target_" in config.model or config.model.get("name") != "mlp"
+    layout = config.flip or config.crop or config.scenario == "rotated" or config.get("features") == "patches"
+    return "none" if config.encoder == "auto" and (module or layout) else config.encoder
+
+
+def _is_pretrained(config: DictConfig) -> bool:
+    if config.data.name != "files" or "_target_" in config.model or config.model.get("name") != "mlp":
+        return False
+    from priorloop.settings.reading import starts_with_pretrained  # --help does without the readers
+
+    values = validate({"data": _resolved(config.data), "encoder": _encoder(config)})
+    return bool(values["data"]["train"]) and starts_with_pretrained(values["data"], values["encoder"])
 
 
 def _recipe_for_module(config: DictConfig, own: bool) -> Any:

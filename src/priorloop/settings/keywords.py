@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from priorloop.data.readers.chunk import Options, label_text
+from priorloop.data.readers.chunk import EncoderOptions, Options, label_text
 from priorloop.errors import PriorloopError
 from priorloop.settings.arguments import prepare, quote
 from priorloop.settings.compose import hydra_session, resolve
 from priorloop.settings.model import Settings
+from priorloop.settings.reading import source_of
 from priorloop.settings.values import OPTION_KEYS, validate
 
 Folder = str | os.PathLike[str] | None
@@ -38,19 +39,24 @@ def resolve_for_arrays(
         raise PriorloopError(f"{unusable[0]} is for the command line. Here the arrays are the task.")
     others = {key: by_text(value) for key, value in keywords.items() if key not in OPTION_KEYS}
     settings = resolve_keywords({"data": "files", "data.train": "x", **others}, inherited, config_dir)
-    options = options_of({key: value for key, value in keywords.items() if key in OPTION_KEYS})
-    return settings, options.allowing("moved") if settings.config.get("drift") else options
+    options, source = options_among(keywords), source_of(settings)
+    return settings, replace(options, encoder=source["encoder"], allow=[*options.allow, *source["allow"]])
+
+
+def options_among(keywords: dict[str, Any]) -> Options:
+    return options_of({key: value for key, value in keywords.items() if key in (*OPTION_KEYS, "encoder")})
 
 
 def options_of(keywords: dict[str, Any]) -> Options:
-    for key in keywords.keys() - OPTION_KEYS:
-        raise PriorloopError(f"there is no option {key}. There are: {', '.join(OPTION_KEYS)}.")
+    for key in keywords.keys() - {*OPTION_KEYS, "encoder"}:
+        raise PriorloopError(f"there is no option {key}. There are: {', '.join(OPTION_KEYS)}, encoder.")
     given: dict[str, Any] = {
         key: list(value) if isinstance(value, tuple) else by_text(value) for key, value in keywords.items()
     }
     if isinstance(given.get("rename"), dict):
         given["rename"] = {new: label_text(old) for new, old in given["rename"].items()}
-    return Options(**validate({"data": given})["data"]) if given else Options()
+    encoder = EncoderOptions(str(given.pop("encoder", "auto")))
+    return Options(**validate({"data": given})["data"] if given else {}, encoder=encoder)
 
 
 def by_text(value: Any) -> Any:
@@ -91,8 +97,8 @@ def _resolve(overrides: tuple[str, ...], inherited: str) -> Settings:
 def _spell(key: str, value: Any) -> str:
     try:
         return (
-            value
-            if isinstance(value, str)
+            str(value)
+            if isinstance(value, str | os.PathLike)
             else json.dumps(value, ensure_ascii=False, default=lambda array: array.tolist())
         )
     except (AttributeError, TypeError):

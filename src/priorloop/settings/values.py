@@ -68,7 +68,8 @@ class _Options(_Strict):
     label: Text | None = None
     ignore: Annotated[list[Text], BeforeValidator(_as_list)] = []
     kinds: Annotated[
-        dict[Text, Literal["numbers", "categories", "dates"]], BeforeValidator(lambda value: _as_mapping(value or {}))
+        dict[Text, Literal["numbers", "categories", "dates", "text"]],
+        BeforeValidator(lambda value: _as_mapping(value or {})),
     ] = {}
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     decimal: Literal["point", "comma"] | None = None
@@ -109,6 +110,7 @@ class _Values(_Strict):
 
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     init: File | None = None
+    encoder: Text = "auto"
     data: _Data = _Data.model_construct()
     model: _BuiltInModel = _BuiltInModel.model_construct()
     trainer: _Trainer = _Trainer.model_construct()
@@ -143,7 +145,7 @@ class _Values(_Strict):
     init_scale: Positive = 1
     dropout: PartShare = 0
     bandwidth: Positive = 1
-    prior_precision: Positive = 1
+    prior_precision: Positive | Literal["auto"] = 1
 
     lambda_: NonNegative = Field(0, alias="lambda")
     prior: Literal["gaussian", "mixture"] = "gaussian"

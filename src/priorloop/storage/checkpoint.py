@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from priorloop.atomic import write
 from priorloop.data.readers.chunk import MAX_FEATURES
 from priorloop.data.schema import Schema
 from priorloop.errors import PriorloopError
@@ -19,7 +20,6 @@ from priorloop.posteriors.recipe import POSTERIORS, draw_up
 from priorloop.posteriors.state import STATISTICS, MisfitError, by_memory, restore
 from priorloop.randomness import Randomness
 from priorloop.storage.archive import check_archive, damaged, holds_checkpoint
-from priorloop.storage.atomic import write
 from priorloop.storage.migration import MIGRATIONS
 from priorloop.storage.results import check_version
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from priorloop.atomic import write
 from priorloop.errors import PriorloopError
-from priorloop.storage.atomic import write
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"

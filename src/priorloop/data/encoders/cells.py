@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from priorloop.data.pretrained import Embedded
 from priorloop.data.readers import Chunk
 from priorloop.errors import PriorloopError
 
@@ -24,7 +25,7 @@ TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["blank", "numbers", "categories", "dates", "ignored"] = "blank"
+    kind: Literal["blank", "numbers", "categories", "dates", "text", "ignored"] = "blank"
     day_first: bool | None = None
     """As the last file that showed it had its dates."""
     whole: bool = True
@@ -39,15 +40,21 @@ class Words(NamedTuple):
     """Each row's place in the vocabulary, or −1."""
     vocabulary: Sequence[str]
 
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.codes + 1, minlength=len(self.vocabulary) + 1)[1:]
+
 
 class Cells(NamedTuple):
     numbers: NDArray[Any]
     """(rows, columns), and NaN where a cell is no number."""
     words: dict[tuple[int, str], Words]
     """By column, and by cycle for a date's."""
+    embedded: Embedded | None = None
+    """What a pretrained model makes of the texts or the picture."""
 
     def part(self, rows: slice) -> "Cells":
-        return Cells(self.numbers[rows], {key: Words(codes[rows], names) for key, (codes, names) in self.words.items()})
+        words = {key: Words(codes[rows], names) for key, (codes, names) in self.words.items()}
+        return Cells(self.numbers[rows], words, self.embedded and Embedded(*(each[rows] for each in self.embedded)))  # type: ignore[arg-type]
 
 
 def word_key(text: str) -> str:

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from priorloop.batch import TOTAL_VARIANCE
 from priorloop.data.encoders.cells import Cells, Column, array_cells
-from priorloop.data.encoders.table import TOTAL_VARIANCE, TableEncoder
+from priorloop.data.encoders.table import TableEncoder
 from priorloop.data.readers import Chunk, Options
-from priorloop.data.readers.chunk import rows_per_chunk
+from priorloop.data.readers.chunk import check_size, rows_per_chunk
+from priorloop.data.readers.picture import is_grey, pixels, size_of
 from priorloop.errors import PriorloopError
 
+LONGEST_SIDE = 32
 CLIP = 30.0
 """Scaled values are held within this, so that one wild value cannot wreck the posterior."""
 
@@ -32,31 +36,33 @@ class PixelEncoder:
     @classmethod
     def for_chunk(cls, chunk: Chunk) -> "PixelEncoder":
         """Centres each pixel, and scales all alike. The outer ten-thousandth of the values has no say."""
-        values = chunk.features.reshape(len(chunk), -1)
-        sample = np.nan_to_num(values[:: math.ceil(values.size / 2e7)].astype(np.float64), posinf=0, neginf=0)
+        shape = _shape_for(chunk.features) if chunk.has_pictures else chunk.features.shape[1:]
+        rows = chunk.part(slice(None, None, math.ceil(len(chunk) * math.prod(shape) / 2e7)))
+        values = as_pixels(rows, shape).reshape(len(rows), -1)
+        sample = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
         if values.dtype != np.uint8:
             low, high = np.quantile(sample, [1e-4, 1 - 1e-4], method="nearest")
             sample = sample.clip(low, high) if high > low else sample
         variance = sample.var(0).mean() or sample.var() or max(1, sample.mean() ** 2)
         scale = math.sqrt(min(1, TOTAL_VARIANCE / values.shape[1]) / variance)
-        shift, in_bytes = torch.from_numpy(sample.mean(0)), values.dtype == np.uint8 or chunk.files is not None
-        return cls(chunk.features.shape[1:], in_bytes, shift, torch.full_like(shift, scale))
+        shift, in_bytes = torch.from_numpy(sample.mean(0)), values.dtype == np.uint8 or chunk.has_pictures
+        return cls(shape, in_bytes, shift, torch.full_like(shift, scale))
 
     def read(self, chunk: Chunk, options: Options) -> Cells:
-        shape, width = chunk.features.shape[1:], math.prod(self.shape)
+        shape, width = self.shape if chunk.has_pictures else chunk.features.shape[1:], math.prod(self.shape)
         sides, own_sides = ([side for side in each if side > 1] for each in (shape, self.shape))
         if math.prod(shape) != width or (min(len(sides), len(own_sides)) > 1 and sides != own_sides):
             raise PriorloopError(f"{chunk.source}: examples have shape {shape}, but the model takes {self.shape}.")
-        if chunk.files and not self.byte_valued:
+        if chunk.has_pictures and not self.byte_valued:
             raise PriorloopError(f"{chunk.source}: the model was not trained on pixels from 0 to 255. Give it arrays.")
         names = [str(place + 1) for place in range(width)]
         if isinstance(chunk.features, pa.Table):
             values = TableEncoder([Column(name, "numbers") for name in names], False).read(chunk, options).numbers
         else:
-            values = array_cells(chunk, chunk.features.reshape(len(chunk), -1), names).numbers
+            values = array_cells(chunk, as_pixels(chunk, shape).reshape(len(chunk), -1), names).numbers
         if (
             self.byte_valued
-            and not chunk.files
+            and not chunk.has_pictures
             and values.dtype.kind == "f"
             and values.max() <= 1
             and (values % 1).any()
@@ -92,3 +98,21 @@ class PixelEncoder:
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "PixelEncoder":
         return cls(**stored)
+
+
+def as_pixels(chunk: Chunk, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Pictures are brought to the `shape`. Arrays stay as they are."""
+    if not chunk.has_pictures:
+        return chunk.features
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
+        raise PriorloopError(f"{chunk.source}: the model takes arrays of shape {shape}, not images.")
+    check_size(chunk.source, (len(chunk), *shape))
+    return np.stack([pixels(picture, shape) for picture in chunk.features])
+
+
+def _shape_for(pictures: NDArray[Any]) -> tuple[int, ...]:
+    """The first one's proportions, at most LONGEST_SIDE long, in colour if any is."""
+    width, height = size_of(pictures[0])
+    shrink = min(1, LONGEST_SIDE / max(width, height))
+    size = max(1, round(height * shrink)), max(1, round(width * shrink))
+    return size if all(map(is_grey, pictures)) else (*size, 3)

@@ -34,7 +34,7 @@ class RawEncoder:
         """A file's examples, for prediction."""
         columns = [Column(str(place + 1), "numbers") for place in range(torch.Size(self.shape).numel())]
         shape = chunk.features.shape[1:]
-        if chunk.files or (not isinstance(chunk.features, pa.Table) and len(shape) > 1 and shape != self.shape):
+        if chunk.has_pictures or (not isinstance(chunk.features, pa.Table) and len(shape) > 1 and shape != self.shape):
             raise PriorloopError(f"{chunk.source}: the model takes arrays of shape {self.shape}, as it learnt them.")
         cells = TableEncoder(columns, False).read(chunk, options)
         for (index, _), words in cells.words.items():

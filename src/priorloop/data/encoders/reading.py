@@ -31,9 +31,14 @@ def read_cells(
     numbers, columns = np.full((len(chunk), len(columns)), np.nan, order="F"), list(columns)
     of_kind = {
         kind: {index: source for index, source in sources.items() if columns[index].kind == kind}
-        for kind in ("numbers", "dates", "categories", "blank")
+        for kind in ("numbers", "dates", "categories", "blank", "text")
     }
     words = {(index, ""): source.words() for index, source in (of_kind["categories"] | of_kind["blank"]).items()}
+    words |= {
+        (index, ""): source.words(~source.filled)
+        for index, source in of_kind["text"].items()
+        if not source.filled.all()
+    }
     marks = set().union(*(source.spelt.proven_marks for source in of_kind["numbers"].values()))
     mark = {"point": ".", "comma": ","}.get(options.decimal or "", marks.pop() if len(marks) == 1 else None)
     for index, source in of_kind["numbers"].items():
@@ -86,7 +91,7 @@ def _dates(source: Source, column: Column, learnt: Learnt, options: Options) -> 
 
 def _refuse_strays(source: Source, others: Words, understood: NDArray[np.bool_], learnt: Learnt, kind: str) -> None:
     """Text that is no known code is a slip where it is rare, and a new spelling of the column where it is the rule."""
-    counts = np.bincount(others.codes + 1, minlength=len(others.vocabulary) + 1)[1:]
+    counts = others.counts()
     new = [code for code, word in enumerate(others.vocabulary) if counts[code] and word and word not in learnt.words]
     respelt = counts[new].sum() > understood.sum()
     for code in (code for code in new if respelt or counts[code] < CODE_REPEATS):

@@ -52,6 +52,10 @@ class Source:
             ) from None
 
     @cached_property
+    def filled(self) -> NDArray[np.bool_]:
+        return np.asarray(pc.not_equal(self.texts, ""))
+
+    @cached_property
     def spelt(self) -> Spelt:
         if not self.typed:
             return Spelt.of(self.texts)
@@ -83,7 +87,7 @@ class Source:
         numbers = np.fmax(*self.spelt.readings.values())
         others = self.words(np.isnan(numbers))
         numbers = numbers[~np.isnan(numbers)]
-        counts = dict(zip(others.vocabulary, np.bincount(others.codes + 1)[1:], strict=True))
+        counts = dict(zip(others.vocabulary, others.counts(), strict=True))
         if not (filled := len(numbers) + sum(counts.values()) - counts.get(BLANK, 0)):
             return "blank"
         if filled < CODE_REPEATS and len(self._array) >= ENOUGH_TO_JUDGE:
@@ -98,7 +102,7 @@ class Source:
     def why_no_feature(self, kind: str) -> str | None:
         rows = len(self._array)
         if kind == "categories":
-            filled = self.texts.filter(pc.not_equal(self.texts, ""))
+            filled = self.texts.filter(self.filled)
             distinct = pc.count_distinct(filled).as_py()
             enough = 2 if _ID_NAME.search(self.name) else ENOUGH_TO_JUDGE
             return "ids or free text" if len(filled) >= enough and distinct >= 0.9 * len(filled) else None

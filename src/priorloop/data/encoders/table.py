@@ -14,17 +14,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from priorloop.batch import TOTAL_VARIANCE
 from priorloop.data.encoders.cells import BLANK, Cells, Column, Words, array_cells
 from priorloop.data.encoders.ramps import Need, Ramps
 from priorloop.data.encoders.reading import Learnt, read_cells
 from priorloop.data.encoders.source import Source
+from priorloop.data.encoders.texts import embed_columns, text_columns
+from priorloop.data.pretrained import Embedding
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import check_size, rows_per_chunk
 from priorloop.data.readers.columns import column_key
 from priorloop.errors import PriorloopError, some_of
 
-TOTAL_VARIANCE = 50.0
-"""The most that inputs vary in sum. It is close to MNIST's, so the same rates suit all data."""
 BINS_IN_ALL = 256
 LEADING_ROWS = 50
 """In sequence, only these set a column's scale."""
@@ -65,7 +66,10 @@ class _Word(NamedTuple):
 
 @dataclass(frozen=True)
 class TableEncoder:
-    """Numbers become ramps. Categories, missing values and the cycles of dates each become a flag."""
+    """Numbers become ramps. Categories, missing values and the cycles of dates each become a flag.
+
+    Free text goes through a pretrained model, whose outputs are the first inputs.
+    """
 
     columns: list[Column]
     named: bool
@@ -81,15 +85,24 @@ class TableEncoder:
     """The first file's columns that are no features, with the reason."""
     widest_factor: float = 1200
     """With more inputs, their covariance is kept as its diagonal, so that time and memory stay in proportion."""
+    embedding: Embedding | None = None
+    texts: tuple[int, ...] = ()
+    """The columns that the first file had as text."""
 
     @classmethod
     def for_chunk(cls, chunk: Chunk, style: Style, options: Options, whole: bool = True) -> "TableEncoder":
         """Unless the chunk is a `whole` file, it is only a stream's first rows."""
+        if not (texts := text_columns(chunk, options)) and options.encoder.name not in ("auto", "none"):
+            raise PriorloopError(
+                f"{chunk.source}: there is no free text or picture for encoder={options.encoder.name}. "
+                'Drop the key, or name a column, as in data.kinds="{title: text}".'
+            )
         if not isinstance(chunk.features, pa.Table):
             places = range(chunk.features.shape[1])
             return cls([Column(str(place + 1), "numbers", whole=False) for place in places], False, style)
         sources = [Source(chunk, name, chunk.features[place]) for place, name in enumerate(chunk.features.column_names)]
         given: dict[str, Any] = {column_key(name): kind for name, kind in options.kinds.items()}
+        given |= dict.fromkeys(map(column_key, texts), "text")
         _check_names(chunk, "kinds", options.kinds, [source.name for source in sources])
         kinds = {source.name: given.get(column_key(source.name)) or source.kind() for source in sources}
         judged = (source for source in sources if column_key(source.name) not in given)
@@ -102,7 +115,18 @@ class TableEncoder:
         columns = [
             Column(name, kind, on_trial=name in on_trial) for name, kind in kinds.items() if name not in left_out
         ]
-        return cls(columns, chunk.named, style, left_out=left_out)
+        encoder = cls(columns, chunk.named, style, left_out=left_out)
+        return encoder._with_texts([each for each in sources if each.name in texts], options) if texts else encoder
+
+    def _with_texts(self, sources: Sequence[Source], options: Options) -> "TableEncoder":
+        sample = [text for each in sources for text in each.texts[:: 1 + len(each.texts) // 1000].to_pylist()]
+        embedding = Embedding.for_examples("text", sample, options.encoder)
+        texts = tuple(index for index, column in enumerate(self.columns) if column.kind == "text")
+        return replace(self, embedding=embedding, texts=texts, width=len(texts) * embedding.width)
+
+    @property
+    def embedded(self) -> int:
+        return len(self.texts) * self.embedding.width if self.embedding else 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -136,7 +160,7 @@ class TableEncoder:
 
     def grown_by(self, cells: Cells) -> "TableEncoder":
         """With inputs for whatever is new in a training file's cells."""
-        if not (self.width or self.flags or self.ramps.constants):
+        if not (self.width > self.embedded or self.flags or self.ramps.constants):
             leading = cells.part(slice(LEADING_ROWS if self.style.in_sequence else None))
             first = self._plus(leading, by_row=False)._with_gain(leading)
             return first._grown_further(cells.part(slice(len(leading.numbers), None)))
@@ -204,7 +228,10 @@ class TableEncoder:
         return Coded(cells.numbers, flags)
 
     def encode(self, cells: Cells, out: Tensor | None = None) -> Tensor:
-        return self.expand(self.code(cells), out)
+        inputs = self.expand(self.code(cells), out)
+        if cells.embedded:
+            inputs[:, : self.embedded] = torch.from_numpy(cells.embedded.inputs)
+        return inputs
 
     def expand(self, coded: Coded, out: Tensor | None = None) -> Tensor:
         """(rows, width + 1), where the last column is the bias's 1."""
@@ -225,6 +252,7 @@ class TableEncoder:
         ramps = torch.from_numpy(self.ramps.shapes), torch.from_numpy(self.ramps.places), self.ramps.constants
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
         plain["met_once"] = {index: sorted(checksums) for index, checksums in self.met_once.items() if checksums}
+        plain["embedding"] = self.embedding and vars(self.embedding)
         return plain | {"columns": list(map(vars, self.columns)), "style": tuple(self.style), "ramps": ramps}
 
     @classmethod
@@ -234,12 +262,16 @@ class TableEncoder:
             cls(**stored),
             columns=columns,
             met_once={index: set(checksums) for index, checksums in stored.get("met_once", {}).items()},
+            embedding=Embedding(**stored["embedding"]) if stored.get("embedding") else None,
             style=Style(*stored["style"]),
             ramps=Ramps(shapes.numpy(), places.numpy(), constants),
         )
 
     def _read(self, chunk: Chunk, options: Options, learning: bool) -> tuple[Cells, list[Column]]:
         table, count, names = chunk.features, math.prod(chunk.features.shape[1:]), self._names
+        if chunk.has_pictures:
+            takes = "text" if self.embedding else "rows of a table or an array"
+            raise PriorloopError(f"{chunk.source}: the model takes {takes}, not images.")
         if not (chunk.named and self.named) and count != len(names):
             raise PriorloopError(f"{chunk.source}: examples have {count} values, but the model takes {len(names)}.")
         if isinstance(table, np.ndarray):
@@ -262,7 +294,12 @@ class TableEncoder:
             for index, column in enumerate(self.columns)
         ]
         learnt = [Learnt(self.ramps.wide.get(index), self.flags.get((index, ""), {})) for index in range(len(names))]
-        return read_cells(chunk, sources, columns, learnt, options)
+        cells, columns = read_cells(chunk, sources, columns, learnt, options)
+        if self.embedding:
+            cells = cells._replace(
+                embedded=embed_columns(self.embedding, chunk, list(map(sources.get, self.texts)), options)
+            )
+        return cells, columns
 
     def _with_gain(self, cells: Cells) -> "TableEncoder":
         """A column that has not varied yet is expected to."""

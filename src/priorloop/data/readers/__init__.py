@@ -4,15 +4,17 @@ import csv
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from priorloop.data.readers import arrays, delimited, images
 from priorloop.data.readers.chunk import Chunk, Options, Request, check_size, gather
+from priorloop.data.readers.picture import PICTURE_NAME
 from priorloop.errors import PriorloopError
 
-__all__ = ["Chunk", "Options", "Request", "gather", "read_file"]
+__all__ = ["Chunk", "Options", "Request", "gather", "read_file", "read_whole"]
 
 _PARQUET = (".parquet", ".pq")
 
@@ -39,13 +41,17 @@ def read_file(path: Path, request: Request) -> Iterator[Chunk]:
         raise PriorloopError(f"{path}: the file has no rows of data.")
 
 
+def read_whole(path: Path, request: Request) -> Chunk:
+    return gather(read_file(path, replace(request, whole=True)))
+
+
 def _reader_for(path: Path) -> Callable[[Path, Request], Iterator[Chunk]]:
     name = path.name.lower()
     if name.endswith(_PARQUET) or (path.is_dir() and any(path.rglob("*.parquet"))):
         from priorloop.data.readers.parquet import read_parquet  # pyarrow.dataset is slow to import
 
         return read_parquet
-    if path.is_dir() or path.suffix.lower() in images.SUFFIXES:
+    if path.is_dir() or PICTURE_NAME.search(name):
         return images.read_images
     if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
         return delimited.read_delimited

@@ -20,6 +20,17 @@ CHUNK_VALUES = 1_000_000
 
 
 @dataclass(frozen=True)
+class EncoderOptions:
+    """Which pretrained model reads texts and pictures, and how it runs."""
+
+    name: str = "auto"
+    accelerator: str = "auto"
+    cache: Path | None = None
+    """A folder for its outputs."""
+    progress: bool = False
+
+
+@dataclass(frozen=True)
 class Options:
     """What the user says about their data: the `data.` keys that all commands share."""
 
@@ -32,6 +43,7 @@ class Options:
     rename: dict[str, str] = field(default_factory=dict)
     exact_labels: bool = False
     allow: Sequence[str] = ()
+    encoder: EncoderOptions = EncoderOptions()
 
     def allowing(self, what: str) -> "Options":
         return replace(self, allow=[*self.allow, what])
@@ -61,13 +73,15 @@ class Chunk:
 
     source: object
     features: NDArray[Any] | pa.Table
-    """(examples, ...) in the file's own units, or a table's feature columns as they were stored."""
+    """(examples, ...) in the file's own units, a table's feature columns as they were stored, or `Picture`s."""
     labels: Sequence[str] | None = None
     rows: Sequence[int] | NDArray[np.intp] = range(1, 2**62)
     """Each example's number, as the user sees it."""
     label_type: str = "str"
     named: bool = False
     """Whether a table's columns have names of their own."""
+    only_text: bool = False
+    """Whether the table's one column is known to be free text."""
     files: Sequence[str] | None = None
     """Each example's file, for images."""
     passed_over: Sequence[str] = ()
@@ -83,6 +97,11 @@ class Chunk:
         return len(self.features)
 
     @property
+    def has_pictures(self) -> bool:
+        """They are opened only as they are encoded, so a folder of photos need not fit in memory."""
+        return len(self.features.shape) == 1
+
+    @property
     def column_names(self) -> list[str] | None:
         return self.features.column_names if self.named else None  # type: ignore[union-attr]
 
@@ -94,6 +113,10 @@ class Chunk:
 
     def place(self, example: int, column: str | None = None) -> str:
         return f"{self.source}, row {self.rows[example]}" + ("" if column is None else f", column {column!r}")
+
+
+def of_pictures(pictures: Sequence[object]) -> NDArray[np.object_]:
+    return np.fromiter(pictures, object, len(pictures))
 
 
 def gather(chunks: Iterable[Chunk]) -> Chunk:

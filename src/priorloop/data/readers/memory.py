@@ -1,17 +1,22 @@
 """Arrays, tensors, sparse matrices, data frames and lists, as Python holds them."""
 
+import itertools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
+from PIL.Image import Image
 
-from priorloop.data.readers.chunk import Chunk, Request, check_size, label_text, typed_labels
+from priorloop.data.readers.chunk import Chunk, Request, check_size, label_text, of_pictures, typed_labels
 from priorloop.data.readers.columns import column_key, select_columns
+from priorloop.data.readers.picture import PICTURE_NAME
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
 
@@ -19,12 +24,42 @@ from priorloop.machine import require_memory
 def read_memory(x: Any, y: Any, request: Request) -> Chunk:
     """Named columns are matched by name. `y` may be None."""
     try:
-        chunk = (
-            _from_columns(_named_columns(x, request), y, request) if has_named_columns(x) else _from_array(as_array(x))
-        )
+        if has_named_columns(x):
+            chunk = _from_columns(_named_columns(x, request), y, request)
+        else:
+            chunk = texts_or_pictures(x, request) or _from_array(as_array(x))
     except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
     return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
+
+
+def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
+    """From a flat sequence of them, or one alone. Strings that all end as image files do are paths."""
+    items = [x] if isinstance(x, str | os.PathLike | Image) else x
+    if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0) == 1) or isinstance(items, torch.Tensor):
+        return None
+    if any(isinstance(each, list | tuple) for each in itertools.islice(items, 1)):
+        return None
+    items = list(items)
+    if all(isinstance(each, np.ndarray) for each in items) and len({each.shape for each in items}) < 2:
+        return None  # these stack, and may be any measurements
+    if all(map(_is_picture, items)):
+        paths = (Path(each).expanduser() if isinstance(each, str | os.PathLike) else each for each in items)
+        return Chunk("x", of_pictures(list(paths)))
+    if any(isinstance(each, os.PathLike | Image) for each in items):
+        row = next(row for row, each in enumerate(items, 1) if not _is_picture(each))
+        raise PriorloopError(f"x, row {row}: this is no picture or path, as the others are.")
+    if not any(isinstance(each, str) for each in items):
+        return None
+    name = x.name if isinstance(getattr(x, "name", None), str) else "text"
+    # A model that has its columns takes these by position.
+    return Chunk("x", pa.table({name: _column(items)}), named=request.columns is None, only_text=True)
+
+
+def _is_picture(item: object) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.dtype == np.uint8 and item.ndim > 1 and item.shape[2:] in ((), (1,), (3,), (4,))
+    return isinstance(item, os.PathLike | Image) or (isinstance(item, str) and bool(PICTURE_NAME.search(item)))
 
 
 def read_labels(y: Any, count: int) -> dict[str, Any]:

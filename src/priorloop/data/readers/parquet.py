@@ -13,7 +13,7 @@ from priorloop.data.readers.columns import select_columns
 def read_parquet(path: Path, request: Request) -> Iterator[Chunk]:
     parts = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
     fields = parts.schema
-    check_size(path, (parts.count_rows(), len(fields)))
+    check_size(path, (parts.count_rows() if request.whole else 1, len(fields)))
     index = [name for name in (fields.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
     selection, row = select_columns(path, fields.names, request, skip=index), 1
     # A scanner of all the parts reads ahead without limit.

@@ -1,0 +1,105 @@
+"""The exact output layer behind a pretrained model. It calibrates itself, and knows what is none of its classes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from priorloop.batch import Batch
+from priorloop.models import Model, Trace
+from priorloop.posteriors.calibration import Calibration
+from priorloop.posteriors.linear import LinearPosterior
+from priorloop.posteriors.point import Posterior
+from priorloop.randomness import Randomness
+
+MEANS_WORTH = 5
+"""With so many examples a class, the cosine to a class's mean counts as much as the regression's score."""
+COSINE_BINS = 2000
+
+
+class EmbeddingPosterior(LinearPosterior):
+    """A class's score is the regression's, plus β·cos(x, the class's mean), with β = 5/(examples a class), up to 2.
+
+    Each task's examples are scored as if each had been left out, which for a linear model is exact:
+    (score − leverage·y)/(1 − leverage). Those scores calibrate the probabilities, and the nearest mean's cosines
+    show how near a familiar example lies. Only sums over them are kept.
+    """
+
+    def __init__(self, model: Model, randomness: Randomness, **arguments: Any) -> None:
+        super().__init__(model, randomness, **arguments)
+        self._embedded = slice(self.random_features, self.random_features + arguments["embedded"])
+        self.calibration = Calibration(self.members)
+        self.nearness = nn.Buffer(torch.zeros(self.members, COSINE_BINS, dtype=torch.float64))
+        """A histogram of cosines, from −1 to 1."""
+
+    def solve(self, sample: Iterable[Batch] = ()) -> None:
+        super().solve()
+        for batch in sample:
+            # A class's only example says nothing of how the class's next will be scored.
+            weights = batch.weight * (self._counts()[:, None] @ batch.targets > 1)[:, 0]
+            scores, cosines = self._left_out(self.hidden(batch.inputs), batch.targets)
+            self.calibration.note(scores, self._seen(), batch.targets, weights)
+            self.nearness.scatter_add_(1, self._bins(cosines), weights.double())
+
+    def forward(self, inputs: Tensor) -> Trace:
+        trace = Posterior.forward(self, features := self.features(inputs))
+        scores = self._with_means(trace.logits[:, :, 0], self._cosines(features))
+        trace.logits = self.calibration(scores[:, :, None], self._seen())
+        return trace
+
+    def tempered(self, inputs: Tensor) -> Tensor:
+        return self.answer(inputs)
+
+    def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
+        """The posterior's scores, shifted until their mean probabilities are the calibrated ones."""
+        noise = self._noise(randomness)
+
+        def sample(inputs: Tensor) -> Tensor:
+            features, calibrated = self.features(inputs), self.logits(inputs)
+            scores = self._with_means(self._regression(features), self._cosines(features))[:, :, None]
+            samples: Tensor = self.calibration(
+                scores + self.noise_sd * self.leverage(features).sqrt() * noise, self._seen()
+            )
+            for _ in range(8):
+                samples = (samples + calibrated - samples.logsumexp(2, keepdim=True)).log_softmax(1)
+            return samples
+
+        return sample
+
+    def novelty(self, inputs: Tensor) -> Tensor:
+        total = self.nearness.sum(1, keepdim=True)
+        nearer = total - self.nearness.cumsum(1)
+        return (nearer.gather(1, self._bins(self._cosines(self.features(inputs)))) / (total + 1)).float()
+
+    def _counts(self) -> Tensor:
+        return self.shift[:, :, -1].float()
+
+    def _seen(self) -> Tensor:
+        return self._counts() > 0
+
+    def _regression(self, features: Tensor) -> Tensor:
+        return self.layers(self.mean)[0] @ features
+
+    def _cosines(self, features: Tensor) -> Tensor:
+        """(members, classes, examples)."""
+        return normalize(self.shift[:, :, self._embedded].float(), dim=2) @ normalize(
+            features[:, self._embedded], dim=1
+        )
+
+    def _with_means(self, scores: Tensor, cosines: Tensor) -> Tensor:
+        classes, examples = (each.sum(1).clamp(min=1)[:, None, None] for each in (self._seen(), self._counts()))
+        return scores + (MEANS_WORTH * classes / examples).clamp(max=2) * (cosines - cosines.sum(1, True) / classes)
+
+    def _left_out(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores and cosines of examples that have been learnt, as they would be without each."""
+        leverage, own = self.leverage(features)[:, 0].clamp(max=0.9999), features[:, self._embedded]
+        scores = (self._regression(features) - leverage * targets) / (1 - leverage)
+        others = self.shift[:, :, self._embedded].float().mT @ targets - own
+        cosines = torch.where(targets > 0, torch.cosine_similarity(others, own, 1)[:, None], self._cosines(features))
+        return self._with_means(scores, cosines), cosines
+
+    def _bins(self, cosines: Tensor) -> Tensor:
+        nearest = cosines.masked_fill(~self._seen()[:, :, None], -1).amax(1).nan_to_num()
+        return ((nearest + 1) * (COSINE_BINS / 2)).long().clamp(0, COSINE_BINS - 1)
