@@ -53,11 +53,12 @@ def fill_table(name, header, rows):
 
 
 def fill_row(name, row):
-    """Replace the row that has the same first cell, in a table whose rows come from separate runs."""
+    """Add a row, or replace the one that has the same first cell, in a table whose rows come from separate runs."""
     line = f"| {' | '.join(map(str, row))} |"
     print(line, flush=True)
     for page in (ROOT / "docs").glob("*.md"):
         before, marker, rest = page.read_text().partition(f"<!-- {name} -->\n")
         if marker:
-            start = rest.index(f"| {row[0]} |")
-            page.write_text(before + marker + rest[:start] + line + rest[rest.index("\n", start) :])
+            table, end, after = rest.partition("<!-- end -->")
+            lines = {each.partition(" |")[0]: each for each in [*table.splitlines(), line]}
+            page.write_text(before + marker + "\n".join([*lines.values(), end]) + after)

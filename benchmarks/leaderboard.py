@@ -16,11 +16,9 @@ from statistics import fmean, median
 from common import PRIORLOOP, ROOT, fill_table
 from matplotlib.figure import Figure
 
-from priorloop.reporting.charts import effects
 from priorloop.reporting.plotting import house_style, png
 from priorloop.reporting.summary import Estimate, Summary
-from priorloop.storage import checkpoint
-from priorloop.storage.results import load_results
+from priorloop.storage.results import accuracy_so_far, load_results
 
 SEEDS = 3
 SECONDS_FILE = "seconds_after_start_up.txt"
@@ -45,6 +43,7 @@ BOARDS = {
         *preset("split_class", "", "kron"),
         "experiment=split_class features=fourier hidden=5000",
     ],
+    "owm": ["experiment=permuted10 hidden=100", "experiment=split_class method=kron tasks=10 hidden=800"],
     "baselines": [
         *preset("vcl_permuted5", ""),
         *preset("mesu_permuted10", ""),
@@ -108,24 +107,17 @@ def summary(row, metric):
     return Estimate.of([results[metric] for results in runs_of(row)])
 
 
-def megabytes_kept(row):
-    """What must be kept between tasks: the posterior, the prior, and any examples."""
-    stored = checkpoint.load(folder_of(row) / "0" / "model.ckpt")
-    lasting = [tensor for name, tensor in stored.state_dict.items() if not name.startswith(("update.", "prior.pull"))]
-    return sum(tensor.nbytes for tensor in [*lasting, *stored.replay]) / 1e6
-
-
-def table(rows, by_task, with_state):
+def table(rows, by_task):
     header = ["`priorloop train` with", "Method", "Accuracy (%)"]
-    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["NLL", "ECE (%)", *(["State (MB)"] if with_state else [])]
+    header += ["Task 1", "Task 2", "Task 3"] if by_task else ["State (MB)", "NLL", "ECE (%)"]
     lines = []
     for row in rows:
-        runs = runs_of(row)
+        runs, (group,) = runs_of(row), Summary(folder_of(row) / str(seed) for seed in range(SEEDS)).settings
         if by_task:
             more = [f"{100 * fmean(each['accuracy'][-1][task] for each in runs):.2f}" for task in range(3)]
         else:
             nll, ece = (summary(row, key).mean for key in ("average_nll", "average_ece"))
-            more = [f"{nll:.3f}", f"{100 * ece:.1f}", *([f"{megabytes_kept(row):.1f}"] if with_state else [])]
+            more = [group.megabytes(), f"{nll:.3f}", f"{100 * ece:.1f}"]
         lines.append([f"`{row}`", runs[0]["config"]["method"], summary(row, "average_accuracy").percent(), *more])
     return header, lines
 
@@ -150,7 +142,7 @@ def accuracy_against_tasks():
     for axes, row, label in [*curves, (fifty, "experiment=permuted50", "kron")]:
         matrices = [results["accuracy"] for results in runs_of(row)]
         tasks = range(1, len(matrices[0]) + 1)
-        means = [100 * fmean(fmean(matrix[task - 1][:task]) for matrix in matrices) for task in tasks]
+        means = [100 * fmean(values) for values in zip(*map(accuracy_so_far, matrices), strict=True)]
         axes.plot(
             tasks,
             means,
@@ -182,12 +174,12 @@ def main():
         list(pool.map(lambda row: run(row, roots), chosen))
     if not options.patterns:
         for name, board in BOARDS.items():
-            fill_table(name, *table(board, by_task=name in ("table1", "controls"), with_state=name == "cifar"))
+            fill_table(name, *table(board, by_task=name in ("table1", "controls")))
         fill_table("overheads", *overheads())
         sweep = run_sweep()
         fill_table("sweep", *sweep.readable_rows())
+        shutil.copy(folder_of("sweep") / "report_figures" / "effects.png", ROOT / "docs" / "figures" / "sweep.png")
         with house_style():
-            (ROOT / "docs" / "figures" / "sweep.png").write_bytes(png(effects(sweep), dpi=110))
             (ROOT / "docs" / "figures" / "tasks.png").write_bytes(png(accuracy_against_tasks(), dpi=130))
 
 

@@ -22,6 +22,7 @@ activation: sigmoid
 batch_size: 250
 shuffle: true
 replay: 0
+replay_total: 0
 drift: false
 rehearsal: false
 components: 8
@@ -51,6 +52,7 @@ recipe:
     min_steps: ${min_steps}
   stream:
     replay: ${replay}
+    replay_total: ${replay_total}
     flip: ${flip}
     crop: ${crop}
   # Some defaults differ between the "mlp" and any "module".
@@ -67,7 +69,7 @@ recipe:
   rehearsal:
     _target_: priorloop.methods.rehearsal.rehearsal
     wanted: ${rehearsal}
-    replay: ${replay}
+    replay: ['${replay}', '${replay_total}']
     recursion: ${recipe.recursion}
     components: ${components}
     rank: ${rank}

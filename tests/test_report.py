@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 from support import ROOT, command, refusal
 
-from priorloop.reporting.summary import t_quantile
+from priorloop.reporting import charts
+from priorloop.reporting.summary import Summary
 from priorloop.reporting.workspace import build_workspace
 
 STORED = ROOT / "tests" / "stored" / "format1" / "kron"
@@ -26,11 +27,6 @@ def fake_run(name, test, validation=None, **config):
 def report(capsys):
     command("report", "runs")
     return capsys.readouterr().out, pd.read_csv("runs/summary.csv")
-
-
-@pytest.mark.parametrize("degrees", [1, 2, 9, 200])
-def test_t_quantile_matches_scipy(degrees):
-    assert t_quantile(degrees) == pytest.approx(stats.t.ppf(0.975, degrees))
 
 
 @pytest.mark.parametrize(
@@ -116,3 +112,40 @@ def test_the_workspace_serialises_offline_and_saving_needs_a_login():
     spec = build_workspace("team", "priorloop", 2, ["lambda"])._to_model().spec.model_dump_json()
     assert all(name in spec for name in ("accuracy_2", "lambda", "plasticity", "backward_transfer"))
     assert "wandb login" in refusal("workspace", "team")
+
+
+def test_the_ceiling_is_ranked_apart(capsys):
+    fake_run("all", 0.99, 0.99, method="joint")
+    fake_run("some", 0.8, 0.8)
+    printed, summary = report(capsys)
+    assert "Best on validation data: method=kron" in printed
+    assert "ranked apart, is method=joint, at 99.00%" in printed
+    assert summary.method.tolist() == ["kron", "joint"]
+
+
+def test_a_stacks_time_is_shared_and_has_no_interval(capsys):
+    for seed in range(2):
+        fake_run(seed, 0.5, seed=seed)
+        path = Path(f"runs/{seed}/results.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"stack_size": 2, "train_seconds": 6}))
+    (row,) = report(capsys)[1].itertuples()
+    assert row.train_seconds_mean == 3
+    assert pd.isna(row.train_seconds_ci95)
+
+
+def test_the_leading_figure_is_accuracy_against_tasks_with_a_band(capsys):
+    for seed, matrix in enumerate([[[0.9, 0], [0.7, 0.9]], [[0.9, 0], [0.72, 0.9]]]):
+        fake_run(seed, 0.5, seed=seed)
+        path = Path(f"runs/{seed}/results.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"accuracy": matrix}))
+    report(capsys)
+    (axes,) = charts.tasks(Summary(Path("runs").glob("[01]"))).axes
+    assert axes.lines[0].get_ydata().tolist() == pytest.approx([90, 80.5])
+    low = stats.ttest_1samp([80, 81], 0).confidence_interval().low
+    assert axes.collections[0].get_paths()[0].vertices[:, 1].min() == pytest.approx(low)
+    page = Path("runs/report.html").read_text()
+    assert page.index("Accuracy against tasks learnt") < page.index("<table")
+    assert Path("runs/report_figures/tasks.pdf").read_bytes().startswith(b"%PDF")
+    report(capsys)
+    Path("runs/report_figures/tasks.pdf").write_bytes(b"%PDF, edited for the paper")
+    assert "not a priorloop figure" in refusal("report", "runs")

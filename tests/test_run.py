@@ -106,6 +106,7 @@ def test_transfer_metrics_by_hand():
     found = transfer_metrics([0.1, 0.1, 0.2], [[0.9, 0.2, 0.1], [0.95, 0.8, 0.5], [0.6, 0.7, 1.0]])
     expected = {
         "average_accuracy": 2.3 / 3,
+        "average_incremental_accuracy": (0.9 + 1.75 / 2 + 2.3 / 3) / 3,
         "plasticity": 0.9,
         "forgetting": 0.225,
         "backward_transfer": -0.2,

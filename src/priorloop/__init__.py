@@ -8,6 +8,7 @@ from priorloop.errors import PriorloopError
 if TYPE_CHECKING:
     from priorloop.api import Evaluation, Model, Predictions, load, train
     from priorloop.estimator import Classifier
+    from priorloop.notebook import Results, run
     from priorloop.training.own_loop import PriorRecursion
     from priorloop.training.recursion import PriorRecursionCallback
 
@@ -20,11 +21,15 @@ __all__ = [
     "PriorRecursion",
     "PriorRecursionCallback",
     "PriorloopError",
+    "Results",
     "load",
+    "run",
     "train",
 ]
 _HOMES = {
     "Classifier": "estimator",
+    "Results": "notebook",
+    "run": "notebook",
     "PriorRecursion": "training.own_loop",
     "PriorRecursionCallback": "training.recursion",
 }

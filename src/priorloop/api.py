@@ -96,6 +96,25 @@ class Model:
             self._predictors[task] = Predictor(self._checkpoint, task, self._module)
         return self._predictors[task]
 
+    def posterior(self) -> dict[str, dict[str, torch.Tensor]]:
+        """The distribution over the weights, by layer. With drift, it is that of the memory that does best now.
+
+        Each layer has its `mean`, as (outputs, inputs + 1) with the bias last, and each weight's `sd` unless the
+        method keeps point weights. `kron` and `kron_online` add `input_factor` S and `output_factor` G, where the
+        precision is G ⊗ S + prior_precision·I, and a diagonal factor is one row. `conjugate` adds the `covariance`
+        that all classes' weights share.
+
+        Example:
+            >>> layer = train([[0.0], [0.1], [0.9], [1.0]], [0, 0, 1, 1], hidden=5).posterior()["layer2"]
+            >>> layer["mean"].shape, layer["sd"].shape, layer["input_factor"].shape
+            (torch.Size([2, 6]), torch.Size([2, 6]), torch.Size([6, 6]))
+        """
+        network = self._checkpoint.build_network(self._module)
+        return {
+            block: {name: network.by_job(values)[0].clone() for name, values in parts.items()}
+            for block, parts in network.describe().items()
+        }
+
     def module(self) -> nn.Module:
         """A copy of the `nn.Module`, in eval mode, with the posterior's mean as its weights.
 

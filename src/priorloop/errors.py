@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -44,6 +46,21 @@ def some_of(names: Iterable[object], most: int = 5, longest: int = 40) -> str:
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would obey, apart from line breaks."""
     return re.sub(r"[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text)
+
+
+@contextlib.contextmanager
+def located() -> Iterator[None]:
+    """A sweep lists each failure on one line, so an unforeseen one takes its place along: the user's own, if any."""
+    try:
+        yield
+    except (PriorloopError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        libraries = (str(Path(__file__).parent), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
+        frame = next((each for each in frames[::-1] if not each.filename.startswith(libraries)), frames[-1])
+        cause = str(error).partition("\n")[0]
+        raise PriorloopError(f"{frame.filename}, line {frame.lineno}: {type(error).__name__}: {cause}") from error
 
 
 @contextlib.contextmanager

@@ -100,7 +100,8 @@ class Randomness:
             words = torch.empty(count * dtype.itemsize // 8 + 1, dtype=torch.int64, device=self.device)
             return words.random_(-(2**63), None, generator=source)
 
-        return self.draw(sample).view(dtype)[:, :count].unflatten(1, shape)
+        bits = self.draw(sample).view(dtype)
+        return bits[:, :count].view(len(bits), *shape)
 
 
 @functools.cache

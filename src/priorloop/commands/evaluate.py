@@ -23,9 +23,9 @@ def main(arguments: Sequence[str]) -> None:
 
     from priorloop.evaluation import OTHER, Scorer
     from priorloop.reporting.figures import draw_confusion
-    from priorloop.reporting.plotting import SIGNATURE
+    from priorloop.reporting.plotting import is_ours
 
-    if output.exists() and SIGNATURE.encode() not in output.read_bytes()[:200]:
+    if output.exists() and not is_ours(output):
         raise PriorloopError(f"{output} exists, and priorloop did not draw it. Name another with output=.")
     scorer = Scorer((predictor := application.load()).names, application.options)
     for chunk, predictions in application.run(predictor, labelled=True):

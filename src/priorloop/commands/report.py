@@ -4,8 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from priorloop.errors import PriorloopError
-from priorloop.storage.results import RESULTS_FILE
+from priorloop.storage.results import finished_runs
 
 
 def _path(text: str) -> Path:
@@ -16,15 +15,13 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("priorloop report", description="Summarise every finished run under the folders.")
     parser.add_argument("folders", nargs="+", metavar="DIR", type=_path)
     parser.add_argument(
-        "--output", type=_path, help="the folder for summary.csv and report.html (default: DIR, or here for several)"
+        "--output",
+        type=_path,
+        help="the folder for summary.csv, report.html and its figures (default: DIR, or here for several)",
     )
     options = parser.parse_args(arguments)
-    runs: dict[Path, None] = {}
-    for folder in options.folders:
-        if not (found := sorted(folder.rglob(RESULTS_FILE), key=lambda path: (len(str(path)), path))):
-            raise PriorloopError(f"{folder}: there is no finished run ({RESULTS_FILE}) in it.")
-        runs |= dict.fromkeys(path.parent.resolve() for path in found)
+    runs = finished_runs(options.folders)
 
     from priorloop.reporting.page import write_report
 
-    write_report(list(runs), options.output or (options.folders[0] if len(options.folders) == 1 else Path()))
+    write_report(runs, options.output or (options.folders[0] if len(options.folders) == 1 else Path()))

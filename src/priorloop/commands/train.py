@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from priorloop.errors import Interrupted, PriorloopError, resumable
+from priorloop.errors import Interrupted, PriorloopError, located, resumable
 from priorloop.experiment.folder import Job, input_digests, locked
 from priorloop.process import exiting_on_error, prepare_process
 from priorloop.reporting.offline import say_how_to_upload
@@ -60,7 +60,8 @@ def run(config: DictConfig) -> float | None:
     runtime = HydraConfig.get()
     if runtime.mode == RunMode.MULTIRUN:
         gc.collect()  # under Hydra's basic launcher, the last job's data is still in this process
-        return _run(config, runtime, sweep=Path(runtime.sweep.dir).absolute())
+        with located():
+            return _run(config, runtime, sweep=Path(runtime.sweep.dir).absolute())
     with exiting_on_error():  # before Hydra can add a line of its own
         return _run(config, runtime, sweep=None)
 

@@ -112,8 +112,13 @@ def check_new_classes(source: object, schema: Schema, before: int, history: Hist
     means = [each[known & present, 1] / each[known & present, 0] for each in (moments, old)]
     drifts = [torch.zeros(()), (means[0] - means[1]).nanmean(0).nan_to_num()]
 
+    # Over a pretrained model's hundreds of outputs, chance evens out, and true classes can lie close.
+    slack = 0.0 if schema.embedded else 1.5
+
     def twins(labels: list[int], drift: Tensor) -> dict[str, str]:
-        found = {label: _twin(moments[label], old[known], drift) for label in labels if present[label] and known.any()}
+        found = {
+            label: _twin(moments[label], old[known], drift, slack) for label in labels if present[label] and known.any()
+        }
         pairs = ((label, int(known.nonzero()[twin])) for label, twin in found.items() if twin is not None)
         return {schema.classes[label]: schema.classes[twin] for label, twin in pairs if label != twin}
 
@@ -127,17 +132,18 @@ def check_new_classes(source: object, schema: Schema, before: int, history: Hist
             )
 
 
-def _twin(one: Tensor, known: Tensor, drift: Tensor) -> int | None:
+def _twin(one: Tensor, known: Tensor, drift: Tensor, slack: float) -> int | None:
     """The known class that is far closer than known classes are to each other, if there are the rows to show it.
 
-    A distance is the mean over inputs of (difference of means)²/variance, less its share from chance.
+    A distance is the mean over inputs of (difference of means)²/variance, less its share from chance, of which
+    `slack` times as much again is allowed.
     """
     gaps, chance = _gaps(one, known, drift)
     closest = int((distances := gaps.nanmean(1) - chance).argmin())
     between, between_chance = _gaps(known[closest], known, torch.zeros(()))
     others = (between.nanmean(1) - between_chance)[torch.arange(len(known)) != closest]
     usual, noise = others.median() if len(others) else 0.2, chance[closest]
-    alike = distances[closest] < 0.05 * usual + 1.5 * noise and gaps[closest].nan_to_num().max() < 0.25 + 25 * noise
+    alike = distances[closest] < 0.05 * usual + slack * noise and gaps[closest].nan_to_num().max() < 0.25 + 25 * noise
     return closest if alike and noise < usual else None
 
 

@@ -32,6 +32,9 @@ class ClassMasks:
             _mask(seen if old_examples or here.sum() < 2 or (seen != before).any() else here)
             for here, seen, before in zip(present, self.seen, self._before, strict=False)
         ]
+        later = zip(present[1:], self._before[1:], strict=False)
+        self.hide_a_task = not scenario.heads and any(not (here & before).any() for here, before in later)
+        """Whether some task's classes are all shut out until it begins, so that nothing can transfer to it."""
         self._heads = None
         if scenario.heads:
             self._heads = torch.full((classes, classes), SHUT_OUT, device=labels.device)

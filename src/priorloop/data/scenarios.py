@@ -1,7 +1,8 @@
 """Scenarios turn a data set into tasks. A task is a view, so it holds no copy of the data."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,8 +12,11 @@ from torch import Tensor
 from priorloop.data.dataset import Dataset, Split
 from priorloop.data.history import History
 from priorloop.data.schema import Schema
-from priorloop.errors import PriorloopError
+from priorloop.errors import PriorloopError, some_of
 from priorloop.randomness import Randomness
+
+Order = str | list[str]
+"""The classes' order: "natural", "shuffled", or a list."""
 
 
 @dataclass(frozen=True)
@@ -56,42 +60,62 @@ def rotated(dataset: Dataset, randomness: Randomness, tasks: int, angle: float) 
     return Scenario(dataset, [Task(split), *(Task(split, view) for view in views)])
 
 
-def split_class(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenario:
-    """The classes are divided among the tasks in order, and all compete in one head."""
-    whole, labels, splits = _only_split(dataset), dataset.labels, []
-    for group in _class_groups(dataset, tasks, smallest=1):
-        splits.append(Split(*(rows[(labels[rows] >= group[0]) & (labels[rows] <= group[-1])] for rows in whole)))
+def split_class(dataset: Dataset, randomness: Randomness, tasks: int, order: Order) -> Scenario:
+    """The classes are divided among the tasks, and all compete in one head."""
+    return _by_class(dataset, _class_groups(dataset, randomness, tasks, order, smallest=1))
+
+
+def split_task(dataset: Dataset, randomness: Randomness, tasks: int, order: Order, at_once: bool) -> Scenario:
+    """Each task's classes have a head of their own. `at_once` learns all heads as one task, for a ceiling."""
+    heads = _class_groups(dataset, randomness, tasks, order, smallest=2)
+    return replace(single(dataset, randomness) if at_once else _by_class(dataset, heads), heads=heads)
+
+
+def split_domain(dataset: Dataset, randomness: Randomness, tasks: int, order: Order) -> Scenario:
+    """All tasks share their outputs: one for each task's first class, one for its second, and so on."""
+    classes, groups = dataset.schema.classes, _class_groups(dataset, randomness, tasks, order, smallest=2)
+    if len(classes) % tasks:
+        raise PriorloopError(f"tasks={tasks}: tasks that share outputs must divide the {len(classes)} classes evenly.")
+    names = ["|".join(classes[number] for number in sharing) for sharing in zip(*groups, strict=True)]
+    outputs = dataset.labels.new_tensor(groups).flatten().argsort() % len(names)
+    merged = replace(
+        dataset,
+        labels=outputs[dataset.labels],
+        schema=replace(dataset.schema, classes=names, history=History(dataset.schema.history.updates)),
+    )
+    return replace(_by_class(dataset, groups), dataset=merged)
+
+
+def _by_class(dataset: Dataset, groups: list[list[int]]) -> Scenario:
+    whole, labels = _only_split(dataset), dataset.labels
+    splits = [Split(*(rows[torch.isin(labels[rows], labels.new_tensor(each))] for rows in whole)) for each in groups]
     if any(len(full) and not len(part) for split in splits for full, part in zip(whole, split, strict=True)):
-        raise PriorloopError(f"tasks={tasks}: some task's classes have no training or no test examples.")
+        raise PriorloopError(f"tasks={len(groups)}: some task's classes have no training or no test examples.")
     return Scenario(dataset, [Task(split) for split in splits])
 
 
-def split_task(dataset: Dataset, randomness: Randomness, tasks: int, at_once: bool) -> Scenario:
-    """Each task's classes have a head of their own. `at_once` learns all heads as one task, for a ceiling."""
-    heads = _class_groups(dataset, tasks, smallest=2)
-    return replace(single(dataset, randomness) if at_once else split_class(dataset, randomness, tasks), heads=heads)
-
-
-def split_domain(dataset: Dataset, randomness: Randomness, tasks: int) -> Scenario:
-    """All tasks share their outputs: one for each task's first class, one for its second, and so on."""
-    classes, size = dataset.schema.classes, len(_class_groups(dataset, tasks, smallest=2)[0])
-    if len(classes) % tasks:
-        raise PriorloopError(f"tasks={tasks}: tasks that share outputs must divide the {len(classes)} classes evenly.")
-    names = ["|".join(classes[place::size]) for place in range(size)]
-    merged = replace(
-        dataset,
-        labels=dataset.labels % size,
-        schema=replace(dataset.schema, classes=names, history=History(dataset.schema.history.updates)),
-    )
-    return replace(split_class(dataset, randomness, tasks), dataset=merged)
-
-
-def _class_groups(dataset: Dataset, tasks: int, smallest: int) -> list[list[int]]:
+def _class_groups(dataset: Dataset, randomness: Randomness, tasks: int, order: Order, smallest: int) -> list[list[int]]:
     """Where they cannot be equal, the first are one larger."""
-    classes = len(dataset.schema.classes)
-    if tasks > (most := classes // smallest):
-        raise PriorloopError(f"tasks={tasks}: {classes} classes make at most {most} tasks here.")
-    return [group.tolist() for group in torch.arange(classes).tensor_split(tasks)]
+    classes = dataset.schema.classes
+    if tasks > (most := len(classes) // smallest):
+        raise PriorloopError(f"tasks={tasks}: {len(classes)} classes make at most {most} tasks here.")
+    if order == "natural":
+        numbers = torch.arange(len(classes))
+    elif order == "shuffled":
+        numbers = randomness.seek("classes").permutation(len(classes))[0]
+    else:
+        numbers = torch.tensor(_listed(classes, order))
+    return [group.tolist() for group in numbers.tensor_split(tasks)]
+
+
+def _listed(classes: list[str], order: Sequence[str]) -> list[int]:
+    """Every class once, by its name or else by its number from 0, as published orders are."""
+    by_number = all(entry.isdecimal() for entry in order) and not any(name.isdecimal() for name in classes)
+    names = list(map(str, range(len(classes)))) if by_number else classes
+    if sorted(order) != sorted(names):
+        wrong = (Counter(order) - Counter(names)) or (Counter(names) - Counter(order))
+        raise PriorloopError(f"class_order must list each of the {len(names)} classes once. See: {some_of(wrong)}.")
+    return list(map(names.index, order))
 
 
 def _only_split(dataset: Dataset) -> Split:

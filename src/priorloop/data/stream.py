@@ -56,6 +56,7 @@ class Stream:
         schedule: Schedule,
         seeds: Sequence[int],
         replay: int = 0,
+        replay_total: int = 0,
         blind_to_tasks: bool = False,
         flip: bool = False,
         crop: int = 0,
@@ -77,7 +78,7 @@ class Stream:
         self.scenario = scenario
         self.tasks = scenario.tasks
         self.schedule = schedule
-        self.replay = replay
+        self.replay, self.replay_is_total = replay or replay_total, bool(replay_total)
         self.blind_to_tasks = blind_to_tasks
         self.earlier_tasks = earlier_tasks
         self.memory: Sample | None = None
@@ -93,7 +94,7 @@ class Stream:
         shares = (self._counts.cpu() / totals.clamp(min=1)).amax(1).tolist()
         self.stages = schedule.stages([len(task.split.train) for task in self.tasks], shares)
         self._class_numbers = torch.arange(classes, device=self.device)[:, None]
-        self.masks = ClassMasks(scenario, earlier_classes, bool(replay) or schedule.cumulative or rehearsed)
+        self.masks = ClassMasks(scenario, earlier_classes, bool(self.replay) or schedule.cumulative or rehearsed)
         schema, self._offsets = scenario.dataset.schema, None
         if class_weight:
             offsets = log_weights(class_weight, schema.classes, schema.history.counts)
@@ -162,12 +163,21 @@ class Stream:
         return self._pass(task, rows, mask)
 
     def keep_examples(self, task: int) -> None:
-        """Add `replay` of a task's examples to the memory."""
-        if self.replay:
-            rows = self.tasks[task].split.train
-            choice = self._randomness.seek("keep", self.earlier_tasks + task).permutation(len(rows)).to(self.device)
-            pieces = [] if self.memory is None else [self.memory]
-            self.memory = _join([*pieces, self._fetch(self.tasks[task], rows[choice[:, : self.replay]])])
+        """Add `replay` of a task's examples to the memory, or give the task its share of a memory of that size."""
+        if not self.replay:
+            return
+        rows, tasks = self.tasks[task].split.train, self.earlier_tasks + task
+        rows = rows[self._randomness.seek("keep", tasks).permutation(len(rows)).to(self.device)]
+        if self.replay_is_total:
+            rows = rows.gather(1, _classes_in_turn(self._labels[rows]))
+        new = self._fetch(self.tasks[task], rows[:, : self.replay])
+        self.memory = new if self.memory is None else _join([self.memory, new])
+        if self.replay_is_total:
+            # Every leading part of the memory is spread evenly over its tasks, so the end is what goes.
+            old, added = self.memory.labels.shape[1] - new.labels.shape[1], new.labels.shape[1]
+            turns = torch.cat([torch.arange(old) // max(1, tasks), torch.arange(added)])
+            kept = turns.argsort(stable=True)[: self.replay].to(self.device)
+            self.memory = Sample(*(each[:, kept] for each in self.memory))
 
     def _order(self, rows: Tensor) -> Tensor:
         return rows[self._randomness.permutation(len(rows)).to(self.device)] if self.schedule.shuffle else rows[None]
@@ -213,6 +223,13 @@ class Stream:
 def evenly(rows: int, most: int) -> Tensor:
     """At most so many places, spread over the rows."""
     return torch.arange(count := min(rows, most)) * rows // count
+
+
+def _classes_in_turn(labels: Tensor) -> Tensor:
+    """For (members, examples) labels, an order with every class's first example, then every second, and so on."""
+    ordered, places = labels.sort(stable=True)
+    ranks = torch.arange(labels.shape[1], device=labels.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(ranks).scatter_(1, places, ranks).argsort(stable=True)
 
 
 def _join(pieces: Sequence[Sample]) -> Sample:

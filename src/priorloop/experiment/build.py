@@ -127,6 +127,7 @@ def members_that_fit(settings: Settings, blueprint: Blueprint, schema: Schema, s
     need = blueprint.footprint(PASS_ROWS, PASS_ROWS)
     if stream:
         kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
+        kept = min(kept, 2 * stream.replay) if stream.replay_is_total else kept
         rows = stream.largest_minibatch * (2 if stream.replay else 1)
         need = blueprint.footprint(rows, stream.pass_rows) + 8 * kept * schema.width
     if settings.recipe["rehearsal"]["wanted"]:
@@ -151,4 +152,5 @@ def stack_key(settings: Settings) -> str | None:
         return None
     shapes = {name: parts[name] | dict.fromkeys(recipe.per_member_keys(parts[name]), "number") for name in recipe.PARTS}
     shared = [config[key] for key in ("init", "trainer", "cuda_graph", "checkpoint_seconds")]
+    shared += [settings.seed] if config.get("class_order") == "shuffled" else []  # a stack shares its tasks
     return json.dumps([parts | shapes, shared], sort_keys=True)

@@ -1,7 +1,9 @@
 """A job and its folder, which holds one set of settings and is used by one command at a time."""
 
 import contextlib
+import inspect
 import json
+import pkgutil
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,6 +55,17 @@ def input_digests(settings: Settings) -> dict[str, str]:
     for pattern in ROOT_PATTERNS.get(data["name"].rstrip("0123456789"), ["*-idx?-ubyte*"]) if data.get("root") else ():
         paths += sorted(map(str, Path(data["root"]).glob(pattern)))
     return {path: digest(Path(path)) for path in dict.fromkeys(paths) if path}
+
+
+def code_digests(settings: Settings) -> dict[str, str]:
+    """For each part or module from outside the package, a digest of its arguments and the file that defines it."""
+    digests = {}
+    for part in [*settings.recipe.values(), settings.config.get("model")]:
+        if isinstance(part, dict) and not (target := part.get("_target_", "priorloop.")).startswith("priorloop."):
+            with contextlib.suppress(ImportError, AttributeError, TypeError, ValueError):  # building it names the fault
+                file = Path(inspect.getfile(pkgutil.resolve_name(target)))
+                digests[target] = f"{digest(file)} {json.dumps(part, sort_keys=True)}"
+    return digests
 
 
 @dataclass(frozen=True)
@@ -109,9 +122,12 @@ class Job:
         for path in self.digests:
             if digests.get(path) != self.digests[path]:
                 raise PriorloopError(f"{self.folder} holds a run from before {path} changed. {remedy}")
+        for target, _ in claim.get("code", {}).items() - code_digests(self.settings).items():
+            raise PriorloopError(f"{self.folder} holds a run from before the code of {target} changed. {remedy}")
 
     def claim_folder(self) -> None:
         self.check_folder()
         if not self.checkpoint.exists():
             claim = {"format": 2, "config": self.settings.config, "inputs": self.digests}
+            claim["code"] = code_digests(self.settings)
             write(self.folder / CLAIM_FILE, json.dumps(claim, indent=1).encode())

@@ -41,6 +41,8 @@ def publish(job: Job, checkpoint: Checkpoint, tracker: "Tracker | None") -> Resu
         "average_nll": fmean(record.scores["nll"]),
         "average_ece": fmean(record.scores["ece"]),
         "train_seconds": record.train_seconds,
+        "state_megabytes": checkpoint.lasting_bytes / 1e6,
+        "ceiling": bool(job.settings.recipe["schedule"].get("cumulative")),
         "before_learning": [record.before_learning.get(task) for task in range(len(accuracy))],
         "inputs": job.digests,
         "classes": checkpoint.schema.classes,

@@ -147,8 +147,10 @@ class StreamRehearsal(GaussianRehearsal):
             self.waiting = self.waiting.new_empty(0)
 
 
-def rehearsal(network: Posterior, wanted: bool, replay: int, recursion: str, components: int, rank: int) -> Rehearsal:
+def rehearsal(
+    network: Posterior, wanted: bool, replay: list[int], recursion: str, components: int, rank: int
+) -> Rehearsal:
     """Kept examples need no stand-ins, and classes under separate heads are no rivals."""
-    if not wanted or replay or network.separate_heads:
+    if not wanted or any(replay) or network.separate_heads:
         return Rehearsal(network)
     return (StreamRehearsal if recursion == "minibatch" else GaussianRehearsal)(network, components, rank)

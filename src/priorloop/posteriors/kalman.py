@@ -42,6 +42,9 @@ class KalmanPosterior(FeaturePosterior):
         covariance, features = (self.covariance[:1], features[:1]) if self.memories else (self.covariance, features)
         return torch.bmm(covariance, features).mul_(features).sum(1).clamp_(min=0)[:, None, None]
 
+    def row_covariance(self) -> Tensor:
+        return self.covariance * (GUMBEL_SD / self.sharpness()).square().view(-1, 1, 1)
+
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         features, (weights,), memories = self.features(inputs), self.layers(self.mean), self.memories
         errors, (width, count) = targets - torch.bmm(weights, features), features.shape[1:]

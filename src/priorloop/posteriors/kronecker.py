@@ -77,6 +77,12 @@ class KroneckerPosterior(Posterior):
             marginals.append(times_factor(factor_times(outputs.square(), variances), squares))
         return self.flatten(marginals).sqrt()
 
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            name: block | {"input_factor": self.factors[index].inputs, "output_factor": self.output_factor(index)}
+            for index, (name, block) in enumerate(super().describe().items())
+        }
+
     def sampler(self, randomness: Randomness) -> Callable[[Tensor], Tensor]:
         """Samples of the network linearised about its mean (Immer et al. 2021), in ± pairs, widened by novelty."""
         if not (layers := self.model.linearised):

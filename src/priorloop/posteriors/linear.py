@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from priorloop.algebra import outer_sum, plus_identity, product
+from priorloop.algebra import diagonal, outer_sum, plus_identity, product
 from priorloop.batch import Batch
 from priorloop.models import Model, Trace
 from priorloop.models.features import FEATURES, EmbeddingFeatures, TableFeatures
@@ -74,6 +74,15 @@ class FeaturePosterior(Posterior):
     def leverage(self, features: Tensor) -> Tensor:
         """hᵀ·covariance·h, laid out to broadcast against logits."""
         raise NotImplementedError
+
+    def row_covariance(self) -> Tensor:
+        """Of any one class's weights."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        ((name, block),), covariance = super().describe().items(), self.row_covariance()
+        sd = diagonal(covariance).sqrt()[:, None].expand_as(block["mean"])
+        return {name: block | {"sd": sd, "covariance": covariance}}
 
     def hidden(self, inputs: Tensor) -> Tensor:
         features: Tensor = self.hidden_layer.forward(inputs)
@@ -161,6 +170,9 @@ class LinearPosterior(FeaturePosterior):
             self._cholesky()
         whitened: Tensor = torch.linalg.solve_triangular(self._root[0], features, upper=False)
         return whitened.square_().sum(1)[:, None, None]
+
+    def row_covariance(self) -> Tensor:
+        return torch.cholesky_inverse(self._cholesky()) * self.noise_sd[:, 0].square()
 
     def _choose(self, scatter: Tensor, shift: Tensor, start: int) -> int:
         """Climb the evidence (MacKay 1992) by factors of 2, and take half of its best precision, or at least 1.

@@ -102,6 +102,15 @@ class Posterior(nn.Module):
         """Each weight's posterior σ, as (members, weights), where there is one."""
         return None
 
+    def describe(self) -> dict[str, dict[str, Tensor]]:
+        """By block, its distribution's parameters, each with the member axis."""
+        flat = {"mean": self.mean} | ({} if (sd := self.standard_deviation()) is None else {"sd": sd})
+        by_name = {name: self.layers(values) for name, values in flat.items()}
+        return {
+            block.name: {name: layers[index] for name, layers in by_name.items()}
+            for index, block in enumerate(self.model.blocks)
+        }
+
     def treatment(self, block: Block) -> str:
         return "point weights"
 

@@ -1,15 +1,20 @@
-"""The charts of a report."""
+"""The charts of a report, each as wide as a paper's column."""
 
 import csv
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from priorloop.reporting.summary import Estimate, RunGroup, Summary
-from priorloop.storage.results import HISTORY_FILE
+from priorloop.storage.results import HISTORY_FILE, accuracy_so_far
 
+COLUMN_INCHES = 3.4
 MOST_CURVES = 8
 MOST_KEYS = 9
 
@@ -20,9 +25,9 @@ def effects(summary: Summary) -> Figure | None:
     if not keys:
         return None
     metric, name = ("validation_accuracy", "Validation") if summary.ranking else ("average_accuracy", "Test")
-    columns = min(3, len(keys))
+    columns = min(2, len(keys))
     rows = -(-len(keys) // columns)
-    figure = Figure((max(6, 3 * columns), 3 * rows), layout="constrained")
+    figure = Figure((COLUMN_INCHES, 2.1 * rows), layout="constrained")
     for index, key in enumerate(keys):
         axes = figure.add_subplot(rows, columns, index + 1, xlabel=key, sharey=figure.axes[0] if index else None)
         values = sorted({each.keys[key] for each in summary.settings if key in each.keys}, key=_numbers_in_order)
@@ -33,9 +38,9 @@ def effects(summary: Summary) -> Figure | None:
                 [fmean(100 * run[metric] for own, run in runs if own == seed) for seed in seeds]
             )
             axes.errorbar(place, mean, interval, fmt="o", color="C0", capsize=3)
-        shown = range(0, len(values), -(-len(values) // 12))
+        shown = range(0, len(values), -(-len(values) // (12 // columns)))
         labels = [values[place][-16:] for place in shown]
-        axes.set_xticks(shown, labels, rotation=45 if sum(map(len, labels)) > 24 else 0)
+        axes.set_xticks(shown, labels, rotation=45 if sum(map(len, labels)) > 30 // columns else 0)
         axes.set_xlim(-0.5, len(values) - 0.5)
         axes.set_ylabel("" if index % columns else f"{name} accuracy (%)")
     low, high = axes.get_ylim()
@@ -43,45 +48,63 @@ def effects(summary: Summary) -> Figure | None:
     return figure
 
 
-def curves(summary: Summary) -> Figure:
-    figure = Figure((9, 4), layout="constrained")
-    axes = figure.add_subplot(xlabel="Step", ylabel="Test accuracy on the tasks so far (%)")
-    for setting in _leading(summary):
-        runs = [_accuracy_so_far(folder) for folder in setting.folders]
+def tasks(summary: Summary) -> Figure | None:
+    """After each task, the mean accuracy on the tasks so far, in a band of its 95% interval over seeds."""
+    axes = _column("Tasks learnt", "Accuracy on the tasks so far (%)")
+    for index, setting in enumerate(_leading(summary)):
+        curves = (accuracy_so_far(run["accuracy"]) for run in setting.runs.values())
+        estimates = [Estimate.of(values) for values in zip(*curves, strict=True)]
+        means, halves = (100 * np.array([each[part] or 0 for each in estimates]) for part in range(2))
+        counts, style = np.arange(len(means)) + 1, _style(index, setting)
+        axes.plot(counts, means, label=_label(summary, setting), markevery=1 + len(means) // 12, **style)
+        band = (means - halves).clip(0), (means + halves).clip(max=100)
+        axes.fill_between(counts, *band, color=style["color"], alpha=0.15, lw=0)
+    axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
+    return _with_legend(axes) if any(len(np.asarray(line.get_xdata())) > 1 for line in axes.lines) else None
+
+
+def curves(summary: Summary) -> Figure | None:
+    axes = _column("Step", "Accuracy on the tasks so far (%)")
+    for index, setting in enumerate(_leading(summary)):
+        runs = [_accuracy_by_step(folder) for folder in setting.folders]
         steps = [step for step in runs[0] if all(step in run for run in runs)]
-        axes.plot(
-            steps,
-            [100 * fmean(run[step] for run in runs) for step in steps],
-            marker=".",
-            ms=3,
-            lw=1.2,
-            label=_label(summary, setting),
-        )
-    figure.legend(loc="outside right upper")
-    return figure
+        means = [100 * fmean(run[step] for run in runs) for step in steps]
+        axes.plot(steps, means, label=_label(summary, setting), markevery=1 + len(steps) // 8, **_style(index, setting))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return _with_legend(axes)
 
 
 def trade_off(summary: Summary) -> Figure | None:
-    figure = Figure((9, 4), layout="constrained")
-    axes = figure.add_subplot(
-        xlabel="Plasticity: accuracy on a task just learnt (%)", ylabel="Stability: backward transfer (points)"
-    )
-    colours = {id(setting): f"C{index}" for index, setting in enumerate(_leading(summary))}
-    for setting in summary.ranking or summary.settings:
+    axes = _column("Plasticity: accuracy when learnt (%)", "Stability: backward transfer (points)")
+    for index, setting in enumerate(summary.ranking or summary.settings):
         if (x := setting.estimate("plasticity")) and (y := setting.estimate("backward_transfer")):
-            colour = colours.get(id(setting))
-            axes.plot(
-                100 * x.mean,
-                100 * y.mean,
-                "o",
-                color=colour or "0.75",
-                zorder=2 + bool(colour),
-                label=colour and _label(summary, setting),
-            )
-    if not axes.get_legend_handles_labels()[0]:
+            named = _style(index, setting) | {"label": _label(summary, setting), "ms": 5, "zorder": 3}
+            style = named if index < MOST_CURVES else {"color": "0.75", "marker": "."}
+            axes.plot(100 * x.mean, 100 * y.mean, **style | {"ls": ""})
+    return _with_legend(axes)
+
+
+def _column(across: str, up: str) -> Axes:
+    axes = Figure((COLUMN_INCHES, 2.4), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    axes.grid(axis="y", color="0.92")
+    return axes
+
+
+def _with_legend(axes: Axes) -> Figure | None:
+    """Below the plot, which keeps its size."""
+    figure, labels = axes.figure, axes.get_legend_handles_labels()[1]
+    if not (labels and isinstance(figure, Figure)):
         return None
-    figure.legend(loc="outside right upper")
+    columns = 2 if max(map(len, labels)) <= 22 else 1
+    figure.legend(loc="outside lower center", ncols=columns)
+    figure.set_figheight(2.5 + 0.17 * -(-len(labels) // columns))
     return figure
+
+
+def _style(index: int, setting: RunGroup) -> dict[str, Any]:
+    """Markers keep the curves apart in grey print."""
+    look = {"color": "0.4", "ls": "--"} if setting.is_ceiling else {"color": f"C{index}", "ls": "-"}
+    return look | {"marker": "os^vDPX*"[index % MOST_CURVES], "ms": 3, "lw": 1.2}
 
 
 def _leading(summary: Summary) -> Sequence[RunGroup]:
@@ -90,7 +113,8 @@ def _leading(summary: Summary) -> Sequence[RunGroup]:
 
 def _label(summary: Summary, setting: RunGroup) -> str:
     name = summary.name(setting)
-    return name if len(name) <= 48 else f"{name[:20]}…{name[-27:]}"
+    name = name.removeprefix("method=")
+    return name if len(name) <= 44 else f"{name[:18]}…{name[-25:]}"
 
 
 def _numbers_in_order(value: str) -> tuple[float, str]:
@@ -100,7 +124,7 @@ def _numbers_in_order(value: str) -> tuple[float, str]:
         return float("inf"), value
 
 
-def _accuracy_so_far(folder: Path) -> dict[int, float]:
+def _accuracy_by_step(folder: Path) -> dict[int, float]:
     if not (folder / HISTORY_FILE).exists():
         return {}
     with (folder / HISTORY_FILE).open(newline="") as file:

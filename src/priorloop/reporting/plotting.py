@@ -15,16 +15,16 @@ SIGNATURE = "priorloop, with Matplotlib"
 _STYLE = {
     "text.parse_math": False,  # users' labels stay text
     "text.usetex": False,
-    "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
 
 
 @contextlib.contextmanager
-def house_style() -> Iterator[None]:
-    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+def house_style(font_size: int = 9) -> Iterator[None]:
+    with mpl.rc_context(_STYLE | {"font.size": font_size}):  # type: ignore[arg-type]
         yield
 
 
@@ -38,6 +38,17 @@ def legible(labels: Sequence[str], longest: int) -> tuple[list[str], list[str]]:
             found = needed & font_manager.get_font(font.fname).get_charmap().keys()
             families, needed = families + [font.name] * bool(found), needed - found
     return ([f"#{number + 1}" for number in range(len(texts))], [usual.name]) if needed else (texts, families)
+
+
+def is_ours(path: Path) -> bool:
+    """Whether priorloop drew this figure, and so may replace it."""
+    return SIGNATURE.encode() in path.read_bytes()
+
+
+def pdf(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="pdf", metadata={"Creator": SIGNATURE, "CreationDate": None})
+    return buffer.getvalue()
 
 
 def png(figure: Figure, dpi: int = 100) -> bytes:

@@ -1,6 +1,5 @@
 """Runs grouped by setting, with means and intervals over seeds."""
 
-import functools
 import json
 import math
 import re
@@ -11,26 +10,23 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-import mpmath
+from scipy.special import stdtrit
 
 from priorloop.settings.model import identity
 from priorloop.storage.results import METRICS, Results, load_results
 
-PROTOCOL_KEYS = re.compile(r"scenario|tasks|angle|at_once|init|data|data\.(?!standardize).*")
+PROTOCOL_KEYS = re.compile(r"scenario|tasks|class_order|angle|at_once|init|data|data\.(?!standardize).*")
 """These set the problem. Scores on different problems are not ranked together."""
 LEADING_KEYS = ("method", "model", "scenario", "data", "data.train", "data.test", "data.root", "init", "activation")
 """Choices that bring defaults or data of their own."""
 ABSENT = "–"
-
-
-@functools.cache
-def t_quantile(degrees: int) -> float:
-    """Student's t at 97.5%. SciPy would do, but installing it adds to Lightning's start-up."""
-
-    def excess_tail(t: float) -> Any:
-        return mpmath.betainc(degrees / 2, 0.5, 0, degrees / (degrees + t * t), regularized=True) - 0.05
-
-    return float(mpmath.findroot(excess_tail, (1.9, 13), solver="bisect", tol=1e-12, verify=False))
+COLUMNS = {
+    "validation_accuracy": "Validation %",
+    "average_accuracy": "Test %",
+    "state_megabytes": "State (MB)",
+    "average_incremental_accuracy": "Incremental %",
+    "forgetting": "Forgetting",
+}
 
 
 class Estimate(NamedTuple):
@@ -41,7 +37,8 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
         count = len(values)
-        return cls(fmean(values), t_quantile(count - 1) * stdev(values) / math.sqrt(count) if count > 1 else None)
+        interval = float(stdtrit(count - 1, 0.975)) * stdev(values) / math.sqrt(count) if count > 1 else None
+        return cls(fmean(values), interval)
 
     def percent(self) -> str:
         return f"{100 * self.mean:.2f}" + ("" if self.interval is None else f" ± {100 * self.interval:.2f}")
@@ -55,7 +52,19 @@ class RunGroup:
     runs: dict[int, Results]
     folders: list[Path]
 
+    @property
+    def is_ceiling(self) -> bool:
+        return any(run["ceiling"] for run in self.runs.values())
+
+    def megabytes(self) -> str:
+        state = self.estimate("state_megabytes")
+        size = ABSENT if state is None else f"{state.mean:,.{0 if state.mean >= 100 else 1 if state.mean >= 1 else 2}f}"
+        return f"{size} + all data" if self.is_ceiling else size
+
     def estimate(self, metric: str) -> Estimate | None:
+        if metric == "train_seconds" and any(run.get("stack_size", 1) > 1 for run in self.runs.values()):
+            # Runs that trained together share one measurement, which has no spread.
+            return Estimate(fmean(run[metric] / run.get("stack_size", 1) for run in self.runs.values()), None)
         values = [run[metric] for run in self.runs.values() if run.get(metric) is not None]
         return Estimate.of(values) if values else None
 
@@ -95,7 +104,7 @@ class Summary:
         return chosen
 
     def _rank(self) -> list[RunGroup]:
-        """Best first, on validation data alone. It is empty where that cannot be done fairly."""
+        """Best first, on validation data alone. It is empty where that cannot be done fairly. Ceilings come last."""
         problems = {
             frozenset(pair for pair in each.keys.items() if PROTOCOL_KEYS.fullmatch(pair[0])) for each in self.settings
         }
@@ -104,7 +113,7 @@ class Summary:
             return []
         # A setting that lost seeds, perhaps to divergence, must not win on its survivors.
         order = {
-            id(each): (self._complete(each), score and score.mean)
+            id(each): (not each.is_ceiling, self._complete(each), score and score.mean)
             for each, score in zip(self.settings, scores, strict=True)
         }
         return sorted(self.settings, key=lambda each: order[id(each)], reverse=True)
@@ -121,11 +130,15 @@ class Summary:
             if all(each.estimate("validation_accuracy") for each in self.settings):
                 return "These settings face different tasks or data, so they are not ranked."
             return "These are test figures, so they are not ranked. Give every run data.validation=0.1 for a ranking."
-        best, *others = self.ranking
+        ceilings = [each for each in self.ranking if each.is_ceiling]
+        best, *others = [each for each in self.ranking if not each.is_ceiling] or ceilings
         verdict = (
             f"Best on validation data: {self.name(best)}, at {best.percent('validation_accuracy')}% "
             f"({best.percent('average_accuracy')}% on test data)."
         )
+        if ceilings and not best.is_ceiling:
+            ceiling = f"{self.name(ceilings[0])}, at {ceilings[0].percent('validation_accuracy')}%"
+            verdict += f" The ceiling, which keeps all the data and is ranked apart, is {ceiling}."
         if not all(map(self._complete, others)):
             verdict += f" Settings with fewer than {self._most_seeds} finished seeds are ranked last."
         if not others or not self._complete(others[0]):
@@ -154,10 +167,13 @@ class Summary:
 
     def readable_rows(self) -> tuple[list[str], list[list[str]]]:
         keys = self.varied or ["method"]
-        columns = {"validation_accuracy": "Validation %", "average_accuracy": "Test %", "forgetting": "Forgetting"}
-        columns = {key: title for key, title in columns.items() if any(each.estimate(key) for each in self.settings)}
+        columns = {key: title for key, title in COLUMNS.items() if any(each.estimate(key) for each in self.settings)}
         return [*keys, "Seeds", *columns.values()], [
-            [*(each.keys.get(key, ABSENT) for key in keys), str(len(each.runs)), *map(each.percent, columns)]
+            [
+                *(each.keys.get(key, ABSENT) for key in keys),
+                str(len(each.runs)),
+                *(each.megabytes() if key == "state_megabytes" else each.percent(key) for key in columns),
+            ]
             for each in self.ranking or self.settings
         ]
 

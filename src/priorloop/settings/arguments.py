@@ -6,7 +6,7 @@ import re
 from hydra.core.override_parser.types import Quote, QuotedString
 
 GROUPS = ("method", "scenario", "data", "model", "logger", "experiment")
-PATH_KEYS = ("init", "encoder", "data.root", "data.train", "data.test", "data.label", "data.ignore")
+PATH_KEYS = ("init", "encoder", "data.root", "data.train", "data.test", "data.label", "data.ignore", "class_order")
 MAPPING_KEYS = ("data.rename", "data.kinds", "class_weight")
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 

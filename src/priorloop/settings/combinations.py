@@ -14,6 +14,8 @@ def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: se
     for key, reason in recipe.get("refuses", {}).items():
         if values.get(key):
             raise PriorloopError(f"{key} cannot be used with {method}: {reason}.")
+    if values["replay"] and values["replay_total"]:
+        raise PriorloopError("replay is for each task, and replay_total for all together. Set one of them to 0.")
     if "model" not in values and values["trainer"].get("precision") == "bf16-mixed":
         raise PriorloopError("trainer.precision=bf16-mixed is for modules. The MLP always trains in 32 bits.")
     if "model" in values and values["cuda_graph"]:

@@ -215,7 +215,7 @@ def _why_unused(key: str, settings: Settings, used: set[str]) -> str:
             owner = f"model={config.get('model', {'name': 'mlp'})['name']}"
         elif key in REHEARSAL_KEYS and "rehearsal" in config:
             owner = "rehearsal=false"
-        elif key in ("tasks", "angle", "at_once"):
+        elif key in ("tasks", "angle", "at_once", "class_order"):
             owner = f"scenario={config['scenario']}"
         return f"{owner} does not use {key}, so it would change nothing. Remove it, or choose another."
     if key.startswith("trainer."):

@@ -5,13 +5,14 @@ from typing import Any
 
 COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
-SWITCHES = ("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "class_weight")
-"""Keys that say nothing when they are off, so that a run is the same with or without them."""
+UNSAID: dict[str, object] = {"class_order": "natural", "encoder": "auto", "class_weight": None}
+UNSAID |= dict.fromkeys(("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "replay_total"), 0)
+"""Keys that say nothing at these values, so that a run is the same with or without them."""
 
 
 def identity(config: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide a result, with dotted names."""
-    flat = {key: value for key, value in config.items() if key not in COSMETIC_KEYS and (value or key not in SWITCHES)}
+    flat = {key: value for key, value in config.items() if key not in COSMETIC_KEYS and value != UNSAID.get(key, ...)}
     groups = {group: flat.pop(group, {}) for group in ("data", "model")}
     return flat | {
         group if key == "name" else f"{group}.{key}": value

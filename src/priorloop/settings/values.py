@@ -119,6 +119,7 @@ class _Values(_Strict):
     evaluations: Count | Literal["auto"] = "auto"
 
     tasks: Annotated[Count, Field(le=MAX_TASKS)] = 1
+    class_order: Literal["natural", "shuffled"] | list[Text] = "natural"
     angle: float = 0
     epochs: Count = 1
     batch_size: Count = 1
@@ -126,6 +127,7 @@ class _Values(_Strict):
     min_steps: Whole = 0
     min_batches: Whole = 0
     replay: Whole = 0
+    replay_total: Whole = 0
     drift: bool = False
     rehearsal: bool = False
     components: Annotated[Count, Field(le=1000)] = 1

@@ -80,6 +80,12 @@ class Checkpoint:
         return bool(count.numel()) and bool(count[self.seen_classes].any(1).all())
 
     @property
+    def lasting_bytes(self) -> int:
+        """What must be kept between tasks: the posterior, the prior, class Gaussians and any examples."""
+        lasting = (each for name, each in self.state_dict.items() if not re.match(r"(\d+/)?(update|prior.pull)", name))
+        return sum(tensor.nbytes for tensor in [*lasting, *self.replay])
+
+    @property
     def scored(self) -> bool:
         """Whether its scores are in. If it is not `finished`, it is learning again, with the held-out rows."""
         return bool(self.record.scores)

@@ -1,7 +1,9 @@
 """results.json, which only a finished run writes."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from priorloop.atomic import write
@@ -14,6 +16,7 @@ CHECKPOINT_FILE = "model.ckpt"
 FIGURES_FOLDER = "figures"
 METRICS = (
     "average_accuracy",
+    "average_incremental_accuracy",
     "validation_accuracy",
     "forgetting",
     "backward_transfer",
@@ -22,8 +25,11 @@ METRICS = (
     "average_nll",
     "average_ece",
     "train_seconds",
+    "state_megabytes",
 )
 """The fields that sum a run up in one number each."""
+
+_CEILINGS = ("joint",)
 
 Results = dict[str, Any]
 
@@ -47,4 +53,25 @@ def load_results(folder: Path) -> Results:
             raise KeyError
     except (OSError, ValueError, KeyError, TypeError):
         raise PriorloopError(f"{path} is damaged, or is not a priorloop result.") from None
-    return results
+    return _completed(results)
+
+
+def finished_runs(folders: Sequence[Path]) -> list[Path]:
+    """All under the folders, with a sweep's in the order of their numbers."""
+    runs: dict[Path, None] = {}
+    for folder in folders:
+        if not (found := sorted(folder.rglob(RESULTS_FILE), key=lambda path: (len(str(path)), path))):
+            raise PriorloopError(f"{folder}: there is no finished run ({RESULTS_FILE}) in it.")
+        runs |= dict.fromkeys(path.parent.resolve() for path in found)
+    return list(runs)
+
+
+def accuracy_so_far(accuracy: Sequence[Sequence[float]]) -> list[float]:
+    """After each task, the mean over the tasks learnt."""
+    return [fmean(row[: task + 1]) for task, row in enumerate(accuracy)]
+
+
+def _completed(results: Results) -> Results:
+    """With the fields that version 0.1 did not write, where they follow from the others."""
+    incremental = fmean(accuracy_so_far(results["accuracy"]))
+    return {"average_incremental_accuracy": incremental, "ceiling": results["config"]["method"] in _CEILINGS} | results

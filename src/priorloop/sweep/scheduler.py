@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from typing import Any
 
 from priorloop import machine
-from priorloop.errors import PriorloopError
+from priorloop.errors import PriorloopError, located
 from priorloop.experiment.folder import Job
 from priorloop.sweep.planning import Inspection, plan
 from priorloop.sweep.workers import Worker
@@ -23,7 +23,8 @@ def _work(name: str, *arguments: object) -> Any:
     """Call into `jobs` by name, so that this process never imports torch."""
     from priorloop.sweep import jobs
 
-    return getattr(jobs, name)(*arguments)
+    with located():
+        return getattr(jobs, name)(*arguments)
 
 
 class Scheduler:

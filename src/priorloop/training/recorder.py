@@ -147,6 +147,7 @@ class Recorder(StreamCallback):
         sigma = network.standard_deviation() if self._has_units else None
         for member, record in enumerate(self.records):
             record.scores = {name: values[member] for name, values in scores.items()}
+            record.scores |= {"forward_transfer": None} if stream.masks.hide_a_task else {}
             record.units_are_classes = len(network.model.blocks) == 1
             record.sigma = None if sigma is None else _first_units(network, sigma)[member]
 

@@ -35,7 +35,7 @@ def read_memory(x: Any, y: Any, request: Request) -> Chunk:
 
 def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
     """From a flat sequence of them, or one alone. Strings that all end as image files do are paths."""
-    items = [x] if isinstance(x, str | os.PathLike | Image) else x
+    items: Any = [x] if isinstance(x, str | os.PathLike | Image) else x
     if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0) == 1) or isinstance(items, torch.Tensor):
         return None
     if any(isinstance(each, list | tuple) for each in itertools.islice(items, 1)):
