@@ -161,7 +161,9 @@ def accuracy_against_tasks():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", help="run only the rows that match, and leave the docs alone")
+    parser.add_argument(
+        "patterns", nargs="*", help="run only the rows that match, and rewrite the tables that are whole"
+    )
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--fashion-root", help="a folder with Fashion-MNIST, in place of the download")
     parser.add_argument("--cifar-root", help="the same for CIFAR-100")
@@ -172,9 +174,10 @@ def main():
     roots = {"fashion": options.fashion_root, "cifar": options.cifar_root}
     with ThreadPoolExecutor(options.workers) as pool:
         list(pool.map(lambda row: run(row, roots), chosen))
-    if not options.patterns:
-        for name, board in BOARDS.items():
+    for name, board in BOARDS.items():
+        if all((folder_of(row) / str(SEEDS - 1) / SECONDS_FILE).exists() for row in board):
             fill_table(name, *table(board, by_task=name in ("table1", "controls")))
+    if not options.patterns:
         fill_table("overheads", *overheads())
         sweep = run_sweep()
         fill_table("sweep", *sweep.readable_rows())

@@ -104,7 +104,9 @@ def out_of_scope(models, known):
     others = [Predictor(model)(chunk, Options()) for model in models]
     truth = np.r_[np.zeros(len(known[0].novelty)), np.ones(len(chunk))]
     areas = [roc_auc_score(truth, np.r_[a.novelty, b.novelty]) for a, b in zip(known, others, strict=True)]
-    return f"{fmean(areas):.3f}", *(percent(each.none_of_these.mean() for each in side) for side in (others, known))
+    return f"{fmean(areas):.3f}", *(
+        f"{100 * np.mean([each.none_of_these for each in side]):.1f}" for side in (others, known)
+    )
 
 
 def heads(rows):

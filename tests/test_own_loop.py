@@ -1,7 +1,6 @@
 """The callback in a user's Trainer, and the three calls in a bare loop."""
 
 import copy
-import doctest
 import os
 import runpy
 import socket
@@ -19,8 +18,7 @@ from support import ROOT
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
-from priorloop import PriorloopError, PriorRecursion, PriorRecursionCallback, api
-from priorloop.training import own_loop
+from priorloop import PriorloopError, PriorRecursion, PriorRecursionCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 PIXELS, LABELS = map(torch.tensor, load_digits(return_X_y=True))
@@ -365,9 +363,6 @@ def test_a_strategy_that_would_lose_the_prior_is_refused():
 def test_the_examples_run():
     outcome = runpy.run_path(str(ROOT / "examples" / "own_network.py"))
     assert outcome["protected"] > outcome["plain"] + 0.3
-    for module in (api, own_loop):
-        failed, attempted = doctest.testmod(module)
-        assert (failed, attempted > 0) == (0, True)
 
 
 if __name__ == "__main__":

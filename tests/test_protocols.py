@@ -1,6 +1,5 @@
 """The class-incremental protocol, and what a researcher reads from a run."""
 
-import doctest
 import os
 import shutil
 from pathlib import Path
@@ -12,7 +11,6 @@ import torch
 from support import QUIET, ROOT, fit, refusal, results, spawn, stack_of, train
 
 import priorloop
-from priorloop import notebook
 
 SPLIT = ["method=plain", "scenario=split_class", "epochs=1"]
 
@@ -79,10 +77,6 @@ def test_a_sweep_from_python_gives_data_frames(digits, capsys):
     assert found.runs.state_megabytes.tolist() == [4 * (65 * 50 + 51 * 10) / 1e6] * 4
     with pytest.raises(priorloop.PriorloopError, match=r"^there is no key lamda\. Did you mean lambda\?$"):
         priorloop.run("lamda=1")
-
-
-def test_the_notebook_examples_run():
-    assert doctest.testmod(notebook).failed == 0
 
 
 def test_an_outside_methods_edits_and_errors_are_traced(digits):

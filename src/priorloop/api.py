@@ -32,7 +32,18 @@ __all__ = ["Evaluation", "Model", "Predictions", "load", "train"]
 
 
 class Model:
-    """A trained classifier. Get one from `train` or `load`."""
+    """A trained classifier. Get one from `train` or `load`.
+
+    Example:
+        >>> model = train([[0.0], [0.1], [0.9], [1.0]], ["low", "low", "high", "high"], method="conjugate")
+        >>> model.update([[0.5], [0.5]], ["middle", "middle"]).classes
+        ['high', 'low', 'middle']
+        >>> model.predict([[0.5]]).prediction.tolist()
+        ['middle']
+        >>> model.evaluate([[0.05], [0.95]], ["low", "low"]).accuracy
+        0.5
+        >>> model.save("model.ckpt")
+    """
 
     def __init__(self, checkpoint: Checkpoint, module: nn.Module | None = None, config_dir: Folder = None) -> None:
         self._checkpoint, self._module, self._config_dir = checkpoint, module, config_dir
@@ -49,13 +60,18 @@ class Model:
 
     @property
     def treatment(self) -> list[str]:
-        """How each kind of a module's layers was treated."""
+        """How each kind of a module's layers was treated, a line each.
+
+        Example:
+            >>> train(torch.eye(2), [0, 1], model=nn.Linear(2, 2), epochs=1).treatment
+            ['Linear: Kronecker factors (layer)']
+        """
         return list(self._checkpoint.record.scores.get("treatment", ()))
 
     def update(self, x: Any, y: Any = None, **settings: Any) -> "Model":
         """Learn one more task, with the posterior as the prior, and return this model.
 
-        The arguments are `train`'s. An error changes nothing, and nor do rows that have been learnt already.
+        `x`, `y` and the `settings` are as for `train`. An error changes nothing, and nor do rows already learnt.
         """
         try:
             self._checkpoint = _learn(x, y, settings, self._checkpoint, self._module, self._config_dir)
@@ -85,7 +101,7 @@ class Model:
     def evaluate(
         self, x: Any, y: Any, task: int | None = None, class_weight: ClassWeight = None, **options: Any
     ) -> Evaluation:
-        """Accuracy, NLL, ECE, each class's recall and the confusion matrix. The arguments are `predict`'s."""
+        """Score `x` against its labels `y`. `task`, `class_weight` and the `options` are as for `predict`."""
         predictions = self.predict(x, task, class_weight, **options)
         scorer = Scorer(self._predictor(task).names, options_of(options))
         scorer.add(Chunk("y", predictions.entropy, **read_labels(y, len(predictions.entropy))), predictions)
@@ -119,6 +135,10 @@ class Model:
         """A copy of the `nn.Module`, in eval mode, with the posterior's mean as its weights.
 
         Unlike `predict`, it does not shut out the outputs of classes that have not been learnt.
+
+        Example:
+            >>> train(torch.eye(2), [0, 1], model=nn.Linear(2, 2), epochs=1).module()
+            Linear(in_features=2, out_features=2, bias=True)
         """
         network = self._checkpoint.build_network(self._module)
         if not isinstance(network.model, ModuleModel):
@@ -127,7 +147,7 @@ class Model:
         return network.model.module.eval()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint that `load`, `init=` and the commands all read. It replaces no other kind of file."""
+        """Write a checkpoint to `path`, for `load`, `init=` and the commands. It replaces no other kind of file."""
         self._checkpoint.save_as(Path(path).expanduser())
 
 
@@ -149,6 +169,7 @@ def train(
         method: Any of the command line's, or your own from the `method` folder in `config_dir`. The default is
             "kron", or "conjugate" behind a pretrained encoder.
         model: "mlp", "cnn" or "alexnet", or an `nn.Module`. A copy of it is trained, and gets `x` unscaled.
+        config_dir: A folder of your own methods, as for --config-dir.
         settings: The command line's keys, with `lambda_` for `lambda`, and Lightning `callbacks` and a `logger`.
             Those that say how to read data drop their `data.`, as in `ignore=["id"]` or `allow="moved"`.
 
@@ -163,7 +184,18 @@ def train(
 
 
 def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_dir: Folder = None) -> Model:
-    """Read a checkpoint. It never names code, so give your own `model`, or your own method's `config_dir`, again."""
+    """Read a checkpoint. It never names code, so your own is given again.
+
+    Args:
+        path: A run's model.ckpt, or what `Model.save` wrote.
+        model: Your own module, if the checkpoint is of one. Only its layers and frozen weights matter.
+        config_dir: The folder of your own method, if the model is to learn on with one.
+
+    Example:
+        >>> train([[0.0], [1.0]], [3, 7], method="conjugate").save("model.ckpt")
+        >>> load("model.ckpt").classes
+        [3, 7]
+    """
     checkpoint = load_finished(Path(path).expanduser())
     checkpoint.build_network(model)  # so that a misfit shows now
     return Model(checkpoint, None if model is None else copy_of(model), config_dir)

@@ -1,7 +1,9 @@
 """Where torch computes: on which device, and on how many threads."""
 
+import contextlib
 import functools
 import logging
+from collections.abc import Iterator
 
 import torch
 
@@ -48,23 +50,21 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
 
 
-class computing:  # a generator's overhead would show in a one-row update
+@contextlib.contextmanager
+def computing(multiplications: float, device_type: str = "cpu") -> Iterator[None]:
     """Within it, torch keeps its precision under a caller's autocast, and takes as many threads as passes of so
     many `multiplications` can keep busy. The user's OMP_NUM_THREADS wins.
 
     The count never follows the machine's load, since it decides the order of sums, and so the last bits.
     """
-
-    def __init__(self, multiplications: float, device_type: str = "cpu") -> None:
-        self._wanted, self._device_type = int(multiplications / MULTIPLICATIONS_PER_THREAD), device_type
-
-    def __enter__(self) -> None:
-        self._threads, self._autocast = torch.get_num_threads(), torch.is_autocast_enabled(self._device_type)
-        torch.set_autocast_enabled(self._device_type, False)
-        if self._threads > 1 and not machine.requested_threads():
-            torch.set_num_threads(min(self._wanted, self._threads, machine.cores()) if self._wanted > 1 else 1)
-
-    def __exit__(self, *_: object) -> None:
-        torch.set_autocast_enabled(self._device_type, self._autocast)
-        if self._threads > 1:
-            torch.set_num_threads(self._threads)
+    threads, autocast = torch.get_num_threads(), torch.is_autocast_enabled(device_type)
+    wanted = int(multiplications / MULTIPLICATIONS_PER_THREAD)
+    torch.set_autocast_enabled(device_type, False)
+    if threads > 1 and not machine.requested_threads():
+        torch.set_num_threads(min(wanted, threads, machine.cores()) if wanted > 1 else 1)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled(device_type, autocast)
+        if threads > 1:
+            torch.set_num_threads(threads)

@@ -9,7 +9,14 @@ from pathlib import Path
 
 
 class PriorloopError(Exception):
-    """Something that the user can put right. The message names the cause and the remedy."""
+    """Something that the user can put right. The message names the cause and the remedy.
+
+    Example:
+        >>> import priorloop
+        >>> priorloop.train([[0.0], [1.0]], [0, 1], lamda=1)
+        Traceback (most recent call last):
+        priorloop.errors.PriorloopError: there is no key lamda. Did you mean lambda?
+    """
 
 
 class AlreadyLearntError(PriorloopError):

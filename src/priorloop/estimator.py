@@ -49,6 +49,12 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         >>> classifier = Classifier(drift=True).partial_fit([[0.0]], ["low"]).partial_fit([[1.0]], ["high"])
         >>> classifier.predict([[0.1], [0.9]]).tolist()
         ['low', 'high']
+        >>> classifier.fit([[0.0], [1.0]], [3, 7]).save("model.ckpt")
+        >>> Classifier.load("model.ckpt").predict_proba([[0.0]]).argmax(1).tolist()
+        [0]
+        >>> near, far = classifier.predict_uncertainty([[0.0], [3.0]]).entropy
+        >>> bool(near < far)
+        True
     """
 
     classes_: NDArray[Any]
@@ -78,7 +84,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return super().set_params(**named)  # type: ignore[no-any-return]
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Start afresh, and learn these rows as `priorloop train` learns a file of them."""
+        """Start afresh, and learn the examples `X` with their labels `y`, as `priorloop train` learns a file."""
         with _AS_INPUT_ERROR:
             live = self._new_live()
             labels, chunk = _label_values(y), self._read(X, live, y)
@@ -87,7 +93,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._note(labels)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learn more rows, as few as one. New classes need no notice, though `classes` lists them at once."""
+        """Learn more of `X` and `y`, as few as one row. New classes need no notice, though `classes` may list them."""
         with _AS_INPUT_ERROR:
             fitted, labels = self.__sklearn_is_fitted__(), _label_values(y)
             live = self._current(learning=True) if fitted else self._new_live()
@@ -100,15 +106,16 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._note(labels, () if classes is None else as_array(classes).tolist())
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest label of each example in `X`."""
         choices = self._ask(Live.choices, X)
         return self._arrived.take(choices)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """(examples, classes), in the order of `classes_`. They come from the mean weights, with no sampling."""
+        """For `X`, (examples, classes) in the order of `classes_`, from the mean weights with no sampling."""
         return self._in_order(self._ask(Live.probabilities, X))
 
     def predict_uncertainty(self, X: Any) -> Predictions:
-        """What `priorloop predict` gives: the mean over the posterior's samples, `entropy` and `epistemic`.
+        """What `priorloop predict` gives for `X`: the mean over the posterior's samples, `entropy` and `epistemic`.
 
         The first call after learning is slower, as it has to refresh the posterior's covariance.
         """
@@ -120,13 +127,13 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return replace(found, classes=self.classes_.tolist(), probabilities=self._in_order(found.probabilities))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint, for `Classifier.load`, `priorloop.load` or the command line."""
+        """Write a checkpoint to `path`, for `Classifier.load`, `priorloop.load` or the command line."""
         check_is_fitted(self)
         self._current().checkpoint().save_as(Path(path).expanduser())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Classifier":
-        """Go on from any checkpoint of the MLP that has one head."""
+        """Go on from the checkpoint at `path`, which may be any of the MLP that has one head."""
         stored = load_finished(Path(path).expanduser())
         config = stored.config
         own = {"drift": config.get("drift", False), "class_weight": config.get("class_weight")}

@@ -18,16 +18,28 @@ OTHER = "(not learnt)"
 
 @dataclass(frozen=True)
 class Evaluation:
-    """An example whose label the model has not learnt counts as an error, and is left out of the NLL."""
+    """What `Model.evaluate` gives. A label that the model has not learnt is an error, and is left out of the NLL.
+
+    Attributes:
+        classes: The labels, in the order of the rows and columns.
+        confusion: (classes + 1, classes) counts, by true and predicted class. The last row is of labels not learnt.
+        nll: The mean negative log-likelihood.
+        ece: The expected calibration error, over 15 equal bins.
+
+    Example:
+        >>> scores = Evaluation(["cat", "dog"], np.array([[3, 1], [0, 4], [0, 2]]), nll=0.4, ece=0.1)
+        >>> scores.accuracy, scores.recall
+        (0.7, {'cat': 0.75, 'dog': 1.0})
+    """
 
     classes: list[Any]
     confusion: NDArray[np.int64]
-    """(classes + 1, classes): counts by true and predicted class. The last row is of labels not learnt."""
     nll: float
     ece: float
 
     @property
     def accuracy(self) -> float:
+        """The share of all examples that are right."""
         return float(self.confusion.trace() / self.confusion.sum())
 
     @property

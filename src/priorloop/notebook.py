@@ -39,6 +39,8 @@ class Results:
         >>> _ = run("method=plain", "epochs=1", "data.first=500", "logger=none", folder="first", quiet=True)
         >>> Results("first").accuracy.columns.tolist()
         ['run', 'method', 'seed', 'after', 'task', 'accuracy']
+        >>> int(Results("first").history.step.max())
+        6
     """
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
@@ -69,7 +71,7 @@ class Results:
         return self._with_keys(pd.concat(curves))
 
     def model(self, run: int = 0, **arguments: Any) -> "Model":
-        """The trained model of a row of `runs`. The `arguments` are `priorloop.load`'s.
+        """The trained model of the row numbered `run`. The `arguments` are `priorloop.load`'s.
 
         Example:
             >>> results = run("method=plain", "epochs=1", "data.first=500", "logger=none", folder="first", quiet=True)

@@ -24,16 +24,27 @@ ClassWeight = str | Mapping[Any, float] | None
 
 @dataclass(frozen=True)
 class Predictions:
-    """A row for each example. Entropies are in nats."""
+    """What `Model.predict` gives, with a row for each example. Entropies are in nats.
+
+    Attributes:
+        classes: The labels, in the order of the columns.
+        probabilities: (examples, classes), the mean over samples from the posterior.
+        entropy: All the uncertainty.
+        epistemic: The mutual information between the label and the weights. It is 0 for point weights.
+        novelty: The share of training examples that lie closer to a class. Only `conjugate` on an encoder has it.
+
+    Example:
+        >>> zeros = np.zeros(2)
+        >>> found = Predictions(["cat", "dog"], np.array([[0.9, 0.1], [0.4, 0.6]]), zeros, zeros, np.array([0.3, 0.99]))
+        >>> found.prediction.tolist(), found.confidence.tolist(), found.none_of_these.tolist()
+        (['cat', 'dog'], [0.9, 0.6], [False, True])
+    """
 
     classes: list[Any]
     probabilities: NDArray[np.float32]
-    """(examples, classes): the mean over samples from the posterior."""
     entropy: NDArray[np.float32]
     epistemic: NDArray[np.float32]
-    """The mutual information between the label and the weights. It is 0 for point weights."""
     novelty: NDArray[np.float32] | None = None
-    """The share of the training examples that lie closer to a class. Only `conjugate` behind an encoder has it."""
 
     @property
     def none_of_these(self) -> NDArray[np.bool_]:
@@ -46,11 +57,13 @@ class Predictions:
 
     @property
     def prediction(self) -> NDArray[Any]:
+        """Each example's likeliest label."""
         labels: NDArray[Any] = np.array(self.classes)[self.probabilities.argmax(1)]
         return labels
 
     @property
     def confidence(self) -> NDArray[np.float32]:
+        """That label's probability."""
         highest: NDArray[np.float32] = self.probabilities.max(1)
         return highest
 

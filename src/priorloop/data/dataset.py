@@ -47,6 +47,11 @@ class Dataset:
     notes: Sequence[str] = ()
     """What was read, what is new and what was left out."""
 
+    @classmethod
+    def of_one_task(cls, inputs: Inputs, labels: Tensor, schema: Schema) -> "Dataset":
+        rows = torch.arange(len(labels))
+        return cls(inputs, labels, [Split(rows, rows[:0], rows[:0])], schema)
+
     def to(self, device: torch.device) -> "Dataset":
         splits = [Split(*(rows.to(device) for rows in split)) for split in self.splits]
         return replace(self, inputs=self.inputs.to(device), labels=self.labels.to(device), splits=splits)

@@ -27,6 +27,11 @@ class Update(NamedTuple):
     witnesses: list[int]
     """The hashes of a few rows, by which a later file is seen to hold these rows again."""
 
+    @classmethod
+    def today(cls, source: object, rows: int, hashes: NDArray[np.uint64] | None = None) -> "Update":
+        marks = (0, []) if hashes is None else fingerprint(hashes)
+        return cls(PurePath(str(source)).name, datetime.date.today().isoformat(), rows, *marks)
+
 
 @dataclass(frozen=True)
 class History:
@@ -41,18 +46,14 @@ class History:
     def after(self, source: object, labels: NDArray[np.int64], hashes: NDArray[np.uint64] | None = None) -> "History":
         counts = np.bincount(labels, minlength=len(self.counts))
         counts[: len(self.counts)] += np.array(self.counts, int)
-        name, today = PurePath(str(source)).name, datetime.date.today().isoformat()
-        update = Update(name, today, len(labels), *((0, []) if hashes is None else fingerprint(hashes)))
+        update = Update.today(source, len(labels), hashes)
         return replace(self, updates=[*self.updates, update], counts=counts.tolist())
 
     def streamed(self, source: object, counts: list[int]) -> "History":
         """With the rows that have brought the classes to `counts`. Those from one source share an entry."""
         if not (rows := sum(counts) - sum(self.counts)):
             return self
-        update, earlier = (
-            Update(PurePath(str(source)).name, datetime.date.today().isoformat(), rows, 0, []),
-            self.updates,
-        )
+        update, earlier = Update.today(source, rows), self.updates
         if earlier and (earlier[-1].source, earlier[-1].digest) == (update.source, 0):
             update, earlier = update._replace(rows=rows + earlier[-1].rows), earlier[:-1]
         return replace(self, updates=[*earlier, update], counts=list(counts))

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from priorloop.batch import SHUT_OUT
-from priorloop.data.scenarios import Scenario
 
 
 class ClassMasks:
@@ -18,12 +17,13 @@ class ClassMasks:
     unlearn them. With heads, an example competes within its own.
     """
 
-    def __init__(self, scenario: Scenario, earlier_classes: Sequence[int], old_examples: bool) -> None:
-        """`old_examples` says whether minibatches come with examples of earlier tasks, kept or drawn."""
-        labels, classes = scenario.dataset.labels, len(scenario.dataset.schema.classes)
-        earlier = torch.zeros(classes, dtype=torch.bool, device=labels.device)
+    def __init__(
+        self, counts: Tensor, heads: list[list[int]] | None, earlier_classes: Sequence[int], old_examples: bool
+    ) -> None:
+        """`counts` are (tasks, classes). `old_examples` says whether minibatches have some, kept or drawn."""
+        present, classes = list(counts > 0), counts.shape[1]
+        earlier = torch.zeros_like(present[0])
         earlier[list(earlier_classes)] = True
-        present = [labels[task.split.train].bincount(minlength=classes) > 0 for task in scenario.tasks]
         self._before = list(itertools.accumulate(present, torch.logical_or, initial=earlier))
         self.seen = self._before[1:]
         self.before_the_run = _mask(earlier)
@@ -33,12 +33,12 @@ class ClassMasks:
             for here, seen, before in zip(present, self.seen, self._before, strict=False)
         ]
         later = zip(present[1:], self._before[1:], strict=False)
-        self.hide_a_task = not scenario.heads and any(not (here & before).any() for here, before in later)
+        self.hide_a_task = not heads and any(not (here & before).any() for here, before in later)
         """Whether some task's classes are all shut out until it begins, so that nothing can transfer to it."""
         self._heads = None
-        if scenario.heads:
-            self._heads = torch.full((classes, classes), SHUT_OUT, device=labels.device)
-            for head in scenario.heads:
+        if heads:
+            self._heads = torch.full((classes, classes), SHUT_OUT, device=counts.device)
+            for head in heads:
                 self._heads[torch.tensor(head)[:, None], head] = 0
 
     def arrivals(self, task: int, labels: Tensor) -> Tensor:

@@ -32,10 +32,11 @@ def mnist(schema: Schema | None, root: str | None, validation: float, first: int
     train, test = (read_whole(_idx_file(folder, name), Request(labelled=True)) for name in IMAGE_FILES)
     pixels = train.features[:first]
     train = replace(train, features=pixels, labels=train.labels and train.labels[:first], label_type="str")
-    sample, ones = pixels[:10_000], torch.ones(pixels[0].size, dtype=torch.float64)
-    shift, spread = (sample.mean(), sample.std()) if standardize else (0.0, 255.0)
-    encoder = PixelEncoder(pixels.shape[1:], True, ones * shift, ones / spread)
-    return published(train, test, schema or Schema(encoder), validation)
+    if schema is None:
+        sample, ones = pixels[:10_000], torch.ones(pixels[0].size, dtype=torch.float64)
+        shift, spread = (sample.mean(), sample.std()) if standardize else (0.0, 255.0)
+        schema = Schema(PixelEncoder(pixels.shape[1:], True, ones * shift, ones / spread))
+    return published(train, test, schema, validation)
 
 
 def published(

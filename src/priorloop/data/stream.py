@@ -94,7 +94,8 @@ class Stream:
         shares = (self._counts.cpu() / totals.clamp(min=1)).amax(1).tolist()
         self.stages = schedule.stages([len(task.split.train) for task in self.tasks], shares)
         self._class_numbers = torch.arange(classes, device=self.device)[:, None]
-        self.masks = ClassMasks(scenario, earlier_classes, bool(self.replay) or schedule.cumulative or rehearsed)
+        old_examples = bool(self.replay) or schedule.cumulative or rehearsed
+        self.masks = ClassMasks(self._counts, scenario.heads, earlier_classes, old_examples)
         schema, self._offsets = scenario.dataset.schema, None
         if class_weight:
             offsets = log_weights(class_weight, schema.classes, schema.history.counts)

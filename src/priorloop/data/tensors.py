@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
-from priorloop.data.dataset import Dataset, Split
+from priorloop.data.dataset import Dataset
 from priorloop.data.encoders import RawEncoder
 from priorloop.data.labels import Classes
 from priorloop.data.readers import Chunk, Options
@@ -79,6 +79,6 @@ def raw_dataset(x: Any, y: Any, schema: Schema | None, options: Options) -> Data
     schema.encoder.check(sample)
     classes = Classes(schema.classes, options)
     classes.reserve_numbers(labelled.labels or ())
-    numbers, rows = classes.learn(labelled), torch.arange(count)
+    numbers = classes.learn(labelled)
     schema = replace(schema, classes=classes.names, history=schema.history.after("x", numbers))
-    return Dataset(inputs, torch.from_numpy(numbers), [Split(rows, rows[:0], rows[:0])], schema)
+    return Dataset.of_one_task(inputs, torch.from_numpy(numbers), schema)

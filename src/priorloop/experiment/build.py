@@ -124,8 +124,9 @@ def build_learner(
 
 def members_that_fit(settings: Settings, blueprint: Blueprint, schema: Schema, stream: Stream | None = None) -> int:
     """How many such jobs the free memory holds. It refuses a job that does not fit alone."""
-    need = blueprint.footprint(PASS_ROWS, PASS_ROWS)
-    if stream:
+    if stream is None:
+        need = blueprint.footprint(PASS_ROWS, PASS_ROWS)
+    else:
         kept = sum(min(stream.replay, stage.examples) for stage in stream.stages)
         kept = min(kept, 2 * stream.replay) if stream.replay_is_total else kept
         rows = stream.largest_minibatch * (2 if stream.replay else 1)

@@ -88,6 +88,10 @@ class Job:
     def finished(self) -> bool:
         return (self.folder / RESULTS_FILE).exists()
 
+    @property
+    def begun_in_format_1(self) -> bool:
+        return self.checkpoint.exists() and "format" not in json.loads((self.folder / CLAIM_FILE).read_bytes())
+
     def check_folder(self) -> None:
         """Refuse a folder that holds another job's work, or other files with our names.
 

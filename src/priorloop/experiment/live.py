@@ -1,7 +1,6 @@
 """A model that stays built, and learns examples as they come. It needs no Trainer."""
 
 import copy
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from priorloop.batch import Batch
-from priorloop.data.dataset import Dataset, Split
+from priorloop.data.dataset import Dataset
 from priorloop.data.encoders import Cells, Encoder, Style, first_encoder
 from priorloop.data.encoders.table import LEADING_ROWS
-from priorloop.data.labels import Classes, log_weights
+from priorloop.data.labels import UNKNOWN, Classes, log_weights
 from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.chunk import gather_any
 from priorloop.data.schema import Schema
@@ -24,10 +23,9 @@ from priorloop.data.stream import PREVIEWED_EXAMPLES, Sample, evenly
 from priorloop.devices import computing
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
+from priorloop.experiment.single_rows import SingleRows
 from priorloop.methods import Learner
-from priorloop.models.features import TableFeatures
-from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, KalmanPosterior, Posterior
-from priorloop.posteriors.row_filter import RowFilter
+from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, Posterior
 from priorloop.randomness import CPU
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
@@ -63,7 +61,6 @@ class Live:
         self._unsolved = False
         self._sample: list[Batch] = []
         """Of the examples since the last solving, for a posterior that calibrates itself on them."""
-        self._latest: tuple[Encoder, object, NDArray[np.float64]] | None = None
         self._memory: Sample | None = None
         if origin:
             self._build(origin.schema.under(options), origin)
@@ -133,7 +130,6 @@ class Live:
         fresh.schema = Schema(encoder, label=options.label or "label", label_type=chunk.label_type)
         fresh._start_counting([])
         fresh.learn_cells(whole, *encoder.study(whole, options))
-        vars(self).pop("_rows", None)
         vars(self).update(vars(fresh), _leading=leading if len(whole) < LEADING_ROWS else None)
 
     def learn_cells(self, chunk: Chunk, encoder: Encoder, cells: Cells) -> None:
@@ -152,13 +148,11 @@ class Live:
             self.schema = schema
         try:
             if len(labels) == 1 and (by_row := self._rows):
-                by_row.add(self._features(by_row, cells), labels[0])
+                by_row.add(by_row.features_of(grown, cells), labels[0])
             elif self._exact:
                 self._absorb(grown.encode(cells), labels)
             else:
-                rows = torch.arange(len(labels))
-                split = Split(rows, rows[:0], rows[:0])
-                self._drive(Dataset(grown.encode(cells), torch.tensor(labels), [split], self.schema))
+                self._drive(Dataset.of_one_task(grown.encode(cells), torch.tensor(labels), self.schema))
         except DivergenceError:
             if before:
                 self._build(earlier, before)
@@ -169,10 +163,17 @@ class Live:
         self._seen.update(labels)
         self._source = chunk.source
 
+    def look_up(self, labels: Sequence[str]) -> list[int]:
+        """Each label's class, or UNKNOWN. A known one's number never changes, so it is remembered."""
+        if not self._numbers.keys() >= set(labels):
+            found = Classes(self.schema.classes, self.options).numbers(labels)
+            self._numbers |= {label: number for label, number in found.items() if number != UNKNOWN}
+        return [self._numbers.get(label, UNKNOWN) for label in labels]
+
     def choices(self, cells: Cells) -> NDArray[np.intp]:
         """Each example's likeliest class, under the mean weights."""
         if len(cells.numbers) == 1 and (rows := self._rows) and not self.settings.config.get("class_weight"):
-            return np.array([rows.scores(self._features(rows, cells)).argmax()])
+            return np.array([rows.scores(rows.features_of(self.schema.encoder, cells)).argmax()])
         return np.asarray(self._logits(cells, tempered=False).argmax(1))
 
     def probabilities(self, cells: Cells) -> NDArray[np.float64]:
@@ -196,13 +197,10 @@ class Live:
     def _number(self, chunk: Chunk) -> tuple[list[int], list[str]]:
         """The labels' numbers, and the classes with any new ones."""
         assert chunk.labels is not None
-        if self._numbers.keys() >= set(chunk.labels):
-            return [self._numbers[label] for label in chunk.labels], self.schema.classes
+        if UNKNOWN not in (labels := self.look_up(chunk.labels)):
+            return labels, self.schema.classes
         classes = Classes(self.schema.classes, self.options)
-        labels = classes.learn(chunk).tolist()
-        known = len(self.schema.classes)
-        self._numbers |= {label: n for label, n in zip(chunk.labels, labels, strict=True) if n < known}
-        return labels, classes.names if len(classes.names) > known else self.schema.classes
+        return classes.learn(chunk).tolist(), classes.names
 
     def _build(self, schema: Schema, origin: Checkpoint | None) -> None:
         blueprint = build.blueprint_for(self.settings, schema)
@@ -213,30 +211,12 @@ class Live:
         self.has_class_gaussians = origin is None or origin.has_class_gaussians
         self.learner, self.schema = learner, schema
         self._work = learner.network.members * learner.network.multiplications()
-        self._latest = None
-        vars(self).pop("_rows", None)
-
-    @functools.cached_property
-    def _rows(self) -> RowFilter | None:
-        network = self.learner.network
-        if isinstance(network, KalmanPosterior) and isinstance(network.hidden_layer, TableFeatures):
-            return RowFilter(network, network.hidden_layer)
-        return None
-
-    def _features(self, rows: RowFilter, cells: Cells) -> NDArray[np.float64]:
-        """A row that was predicted is often learnt next."""
-        encoder, content = (
-            self.schema.encoder,
-            None if cells.words or cells.embedded else (cells.numbers.dtype, cells.numbers.tobytes()),
-        )
-        if not (content and self._latest and self._latest[0] is encoder and self._latest[1] == content):
-            self._latest = encoder, content, rows.features(encoder.encode(cells).numpy()[0])
-        return self._latest[2]
+        self._rows = SingleRows.of(learner.network)
 
     def _logits(self, cells: Cells, tempered: bool) -> NDArray[Any]:
         weights = self.settings.config.get("class_weight")
         if len(cells.numbers) == 1 and (rows := self._rows):
-            logits = rows.logits(self._features(rows, cells))[None]
+            logits = rows.logits(rows.features_of(self.schema.encoder, cells))[None]
         else:
             with computing(len(cells.numbers) * self._work):
                 network, inputs = self._solved(), self.schema.encoder.encode(cells).T[None]

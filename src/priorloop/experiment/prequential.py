@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from priorloop.data.encoders import Cells, Encoder, TableEncoder
-from priorloop.data.labels import UNKNOWN, Classes
+from priorloop.data.labels import UNKNOWN
 from priorloop.data.readers import Chunk, gather, read_file
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment.live import Live
@@ -37,8 +37,6 @@ class Prequential:
         self._goes_on = origin is not None
         self.record = resumed.record if resumed else Record()
         self.tally = Tally(**self.record.tally)
-        self._numbers: dict[str, int] = {}
-        self._classes: list[str] = []
 
     def run(
         self, save: Callable[[Checkpoint], None] | None = None, progress: bool = False
@@ -116,19 +114,12 @@ class Prequential:
         if cells is None:
             self.tally.add(np.zeros((len(chunk), 1)), np.full(len(chunk), UNKNOWN), [UNKNOWN] * 2, 0)
         else:
-            numbers = self._number([*chunk.labels, last or ""])
+            numbers = live.look_up([*chunk.labels, last or ""])
             memories = live.learner.network.memories
             chosen = float(memories.weights() @ torch.arange(len(memories.loss)).double()) if memories else 0
             probabilities = live.probabilities(cells)
             self.tally.add(probabilities, np.array(numbers[:-1]), [numbers[-1], int(np.argmax(live.counts))], chosen)
         self.tally.last_label = chunk.labels[-1]
-
-    def _number(self, labels: list[str]) -> list[int]:
-        if self._classes is not self.live.schema.classes or not self._numbers.keys() >= set(labels):
-            known = self._numbers if self._classes is self.live.schema.classes else {}
-            self._classes = self.live.schema.classes
-            self._numbers = known | Classes(self._classes, self.live.options).numbers(labels)
-        return [self._numbers[label] for label in labels]
 
 
 def _kinds(encoder: Encoder) -> list[str]:

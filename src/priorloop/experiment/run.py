@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 
 def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
     """A job's data, and the model that it goes on from."""
-    origin, own = load_origin(job), checkpoints.load_if_there(job.checkpoint)
-    # A run of format 1, which has no history, goes on under its own encoding.
-    return load_dataset(job.settings, own if own and not own.schema.history.updates else origin, job.features), origin
+    origin = load_origin(job)
+    # A run of format 1 goes on under its own encoding.
+    own = checkpoints.load_if_there(job.checkpoint) if job.begun_in_format_1 else None
+    return load_dataset(job.settings, own or origin, job.features), origin
 
 
 def load_origin(job: Job) -> Checkpoint | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from priorloop.algebra import diagonal, eigenbasis, factor_times, inverse, mean_diagonal, plus_identity, times_factor
+from priorloop.algebra import diagonal, eigenvalues, factor_times, inverse, mean_diagonal, plus_identity, times_factor
 from priorloop.batch import Batch
 from priorloop.methods.curvature import add_kronecker_factors
 from priorloop.methods.descent import Momentum
@@ -72,7 +72,7 @@ class KroneckerPrior(Prior[KroneckerPosterior]):
         for index, offset in enumerate(network.layers(network.mean - self.anchor)):
             inputs, outputs = _factors(network, index, unmet)
             inputs, outputs, gain = inputs / task_size, self.strength * outputs, _gain(network, index)
-            largest = eigenbasis(outputs)[0].amax(1)[:, None, None]
+            largest = eigenvalues(outputs).amax(1)[:, None, None]
             damping = torch.minimum(self.damping, 1 / (self.lr * gain * largest))
             covariance = inverse(plus_identity(inputs / damping, 1)) if self._has_past else inputs
             # No old task reads a new head's weights, so nothing need slow them.
@@ -83,6 +83,11 @@ class KroneckerPrior(Prior[KroneckerPosterior]):
         exact = network.flatten(pulls)
         stale = (exact - self.pull).norm(dim=1, keepdim=True) > 0.05 * exact.norm(dim=1, keepdim=True)
         self.pull.copy_(torch.where(stale, exact, self.pull))
+
+    def expect_rate(self, rate: float, network: KroneckerPosterior, task_size: int) -> None:
+        if rate > self.lr:
+            self.lr.fill_(2 * rate)  # with room for a warm-up, since the damping must be worked out again
+            self.prepare(network, task_size)
 
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[KroneckerPosterior]) -> Tensor:
         gradient.addcmul_(step.network.theta - self.anchor[:, None], self._decay)

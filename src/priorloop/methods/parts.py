@@ -70,6 +70,9 @@ class Part(nn.Module, Generic[N]):
 class Prior(Part[N]):
     """What is remembered of earlier data. This base class remembers nothing."""
 
+    def expect_rate(self, rate: float, network: N, task_size: int) -> None:
+        """In a user's own loop, comes before each step, with their SGD's rate, or 0 for another optimiser."""
+
     def regularise(self, gradient: Tensor, rate: Tensor, step: Step[N]) -> Tensor:
         """Add the prior's pull to the gradient, in place or not, damped where a step of `rate` would overshoot."""
         return gradient

@@ -56,7 +56,7 @@ class KalmanPosterior(FeaturePosterior):
         pull = torch.bmm(errors, features.mT)
         weights += (change := torch.bmm(pull, self.covariance))
         if not memories:
-            self.residual.add_((errors.square().sum((1, 2)) - (change * pull).sum((1, 2)))[:, None, None])
+            self.residual.add_((errors.square().sum((1, 2)) - (change * pull).sum((1, 2))).clamp_(min=0)[:, None, None])
             self.count.add_(count)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from priorloop import devices
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
-from priorloop.methods import KroneckerPrior, Learner, Step
+from priorloop.methods import Learner, Step
 from priorloop.methods.recipe import build_learner
 from priorloop.models import ModuleModel
 from priorloop.models.binding import gather, views
@@ -51,6 +51,7 @@ class PriorRecursion:
         method: "kron", "ewc", "si", "gpm" or "plain", or a prior of your own from `config_dir`.
         unpack: Takes a batch to (x, y). By default, a batch is that pair.
         forward: Takes (module, x) to (examples, classes) logits. By default, `module(x)`.
+        config_dir: A folder of your own methods, as for --config-dir.
         settings: The prior's keys, such as `lambda_` and `damping`, and `absorbed_examples`.
 
     Example:
@@ -63,8 +64,9 @@ class PriorRecursion:
         ...         nn.functional.cross_entropy(module(x), y).backward()
         ...         recursion.step(optimizer)
         ...     recursion.end_task()
-        >>> recursion.tasks
-        2
+        >>> (later := PriorRecursion(module)).load_state_dict(recursion.state_dict())
+        >>> later.tasks, later.in_task
+        (2, False)
     """
 
     def __init__(
@@ -90,6 +92,7 @@ class PriorRecursion:
 
     @property
     def in_task(self) -> bool:
+        """Whether a task is open."""
         return self._task is not None
 
     def begin_task(
@@ -100,7 +103,7 @@ class PriorRecursion:
         example: Any = None,
         to_device: Callable[[Any], Any] | None = None,
     ) -> None:
-        """Call before a task's first step. `size` counts its examples, for a loader with no length.
+        """Call before the first step on a task's `loader`. `size` counts its examples, if it has no length.
 
         `to_device` readies a batch for the module, and `example` is a ready one, if it is at hand.
         """
@@ -144,7 +147,7 @@ class PriorRecursion:
             self._task = None
 
     def before_step(self, optimizer: torch.optim.Optimizer, gradient_scale: float = 1) -> None:
-        """Add the prior's pull to the gradients, which may still be `gradient_scale` times too large."""
+        """Add the prior's pull to the `optimizer`'s gradients, which may still be `gradient_scale` times too large."""
         self.after_step()
         task = self._open_task()
         if any(parameter.requires_grad != trainable for parameter, trainable in task.watched):
@@ -161,9 +164,7 @@ class PriorRecursion:
                 gradient /= gradient_scale
             # Adam's step is bounded whatever the gradient, and only SGD's can overshoot.
             rate = max(group["lr"] for group in optimizer.param_groups) if isinstance(optimizer, torch.optim.SGD) else 0
-            if isinstance(prior := learner.prior, KroneckerPrior) and rate > prior.lr:
-                prior.lr.fill_(2 * rate)  # with room for a warm-up, since its damping must be worked out again
-                prior.prepare(learner.network, task.data.total)  # type: ignore[arg-type]
+            learner.prior.expect_rate(rate, learner.network, task.data.total)
             batch = task.data.batch(None, task.data.batch_size, task.model.classes, gradient.device)
             step = Step(learner.network, batch, None, learner.randomness)  # type: ignore[arg-type]
             pulled = learner.pull(gradient, gradient.new_full((), float(rate)), step)
@@ -208,6 +209,7 @@ class PriorRecursion:
         }
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
+        """Take on the prior that `state_dict` `stored`."""
         check_version("the stored prior", stored["format_version"], FORMAT_VERSION)
         if stored["method"] != (method := self.settings.config["method"]):
             raise PriorloopError(f"the stored prior is of method={stored['method']}, and not of method={method}.")

@@ -27,9 +27,28 @@ class PriorRecursionCallback(Callback):
         unpack: Takes a batch to (x, y). By default, a batch is that pair.
         forward: Takes (module, x) to (examples, classes) logits. By default, `module(x)`.
         size: A task's number of examples in each process, for loaders that have no length.
+        config_dir: A folder of your own methods, as for --config-dir.
         settings: The prior's keys, such as `lambda_` and `damping`, and `absorbed_examples`.
 
-    `examples/own_network.py` shows it at work. In priorloop's own Trainer, it follows the run's method.
+    In priorloop's own Trainer, it follows the run's method.
+
+    Example:
+        >>> class Linear(LightningModule):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.layer = torch.nn.Linear(4, 3)
+        ...     def forward(self, x):
+        ...         return self.layer(x)
+        ...     def training_step(self, batch):
+        ...         return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
+        ...     def configure_optimizers(self):
+        ...         return torch.optim.Adam(self.parameters())
+        >>> module, callback = Linear(), PriorRecursionCallback(method="kron")
+        >>> for task in range(2):
+        ...     loader = torch.utils.data.DataLoader([(torch.randn(4), label) for label in range(3)], batch_size=3)
+        ...     Trainer(max_epochs=1, devices=1, barebones=True, callbacks=[callback]).fit(module, loader)
+        >>> callback.recursion.tasks
+        2
     """
 
     def __init__(
@@ -51,6 +70,7 @@ class PriorRecursionCallback(Callback):
 
     @functools.cached_property
     def recursion(self) -> PriorRecursion:
+        """What it drives, with its `tasks` and `treatment`."""
         return PriorRecursion(torch.nn.Identity(), **self._arguments)  # each fit brings the module
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

@@ -13,7 +13,7 @@ from priorloop.data.pretrained import Embedded
 from priorloop.data.readers import Chunk
 from priorloop.errors import PriorloopError
 
-MAX_MAGNITUDE = 1e100
+MAX_MAGNITUDE = np.float64(1e100)
 BLANK = ""
 _MISSING = re.compile(
     r"[-?.–—]*|n[./]?a\.?|<na>|nan|nat|null|none|missing|unknown|tbd|\\n|#(n/a|div/0!|\w+[!?])|0000-00-00[ 0:]*"
@@ -66,13 +66,18 @@ def word_key(text: str) -> str:
     return TRUTH.get(key, key)
 
 
-def array_cells(chunk: Chunk, numbers: NDArray[Any], names: Sequence[str]) -> Cells:
-    if numbers.dtype.kind != "f" or float(np.abs(numbers).max(initial=0)) < MAX_MAGNITUDE:
-        return Cells(numbers, {})
-    for row, column in np.argwhere(np.abs(numbers) >= np.float64(MAX_MAGNITUDE))[:1]:
+def refuse_infinite(chunk: Chunk, numbers: NDArray[Any], names: Sequence[str]) -> None:
+    if max(-np.fmin.reduce(numbers, None, initial=0), np.fmax.reduce(numbers, None, initial=0)) >= MAX_MAGNITUDE:
+        row, column = np.argwhere(np.abs(numbers) >= MAX_MAGNITUDE)[0]
         raise PriorloopError(
             f"{chunk.place(row, names[column])}: {numbers[row, column]} is infinite or too large. Correct it."
         )
+
+
+def array_cells(chunk: Chunk, numbers: NDArray[Any], names: Sequence[str]) -> Cells:
+    if numbers.dtype.kind != "f" or np.abs(numbers).max(initial=0) < MAX_MAGNITUDE:
+        return Cells(numbers, {})
+    refuse_infinite(chunk, numbers, names)
     blank = np.isnan(numbers)
     gaps = np.flatnonzero(blank.any(0)).tolist()
     return Cells(numbers, {(index, ""): Words(blank[:, index].astype(np.int32) - 1, [BLANK]) for index in gaps})

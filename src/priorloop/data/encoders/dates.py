@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from dateutil import parser
 from numpy.typing import NDArray
 
+from priorloop.data.encoders.arrow import floats, groups
 from priorloop.errors import PriorloopError
 
 _DAY_AND_HOUR = (
@@ -48,16 +49,14 @@ class Written:
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Written":
-        for korean, half in {"오전": "am", "오후": "pm"}.items():
-            texts = pc.replace_substring_regex(texts, rf"{korean} ?([\d:]+)$", rf"\1 {half}")
-        parts = pc.extract_regex(texts, _DAY_AND_HOUR)
-        day, hour, half = (pc.struct_field(parts, index).fill_null("") for index in range(3))
+        for korean, english in {"오전": "am", "오후": "pm"}.items():
+            texts = pc.replace_substring_regex(texts, rf"{korean} ?([\d:]+)$", rf"\1 {english}")
+        day, hour, half = groups(texts, _DAY_AND_HOUR).values()
         distinct = day.dictionary_encode()
         days = np.array([_both_orders(text) for text in distinct.dictionary.to_pylist()])[distinct.indices.to_numpy()]
-        hours = pc.if_else(pc.equal(hour, ""), None, hour).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        half = pc.utf8_lower(half).to_numpy(zero_copy_only=False)
+        hours, half = floats(hour), np.asarray(pc.utf8_lower(half))
         hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
-        is_time = ~np.isnan(days).all(1) | pc.equal(day, "").to_numpy(zero_copy_only=False)
+        is_time = ~np.isnan(days).all(1) | np.asarray(pc.equal(day, ""))
         return cls(days[:, 0], days[:, 1], np.where(is_time, hours, np.nan))
 
     @property

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from priorloop.data.encoders.arrow import floats, groups
 from priorloop.errors import PriorloopError
 
 ENOUGH_GROUPED = 10
@@ -38,27 +39,27 @@ class Spelt:
     @classmethod
     def of(cls, texts: pa.Array) -> "Spelt":
         with contextlib.suppress(pa.ArrowInvalid):
-            plain = _as_floats(_or_null(texts))
+            plain = floats(texts)
             dotted = texts.filter(pc.match_substring(texts, "."))[:200]
-            if not len(dotted) or not _flags(pc.match_substring_regex(dotted, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).all():
+            if not len(dotted) or not np.asarray(pc.match_substring_regex(dotted, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).all():
                 # The usual case, which needs no second reading.
                 return cls({".": plain, ",": np.where(np.floor(plain) == plain, plain, np.nan)})
         distinct = texts.dictionary_encode()
         rows, spelling = distinct.indices.to_numpy(), pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC"))
-        part = _parts(pc.replace_substring(pc.replace_substring(spelling, "−", "-"), "’", "'"), _PARTS)
+        part = groups(pc.replace_substring(pc.replace_substring(spelling, "−", "-"), "’", "'"), _PARTS)
         digits = pc.replace_substring_regex(part["digits"], "[ ']", "")
         units = pc.replace_substring_regex(
             pc.binary_join_element_wise(part["before"], part["after"], ""), r" |\Bs$", ""
         )
-        usable, unit = _usual_unit(units, _flags(pc.not_equal(digits, "")), rows)
-        negative = _flags(
+        usable, unit = _usual_unit(units, np.asarray(pc.not_equal(digits, "")), rows)
+        negative = np.asarray(
             pc.not_equal(pc.binary_join_element_wise(part["minus"], part["sign"], part["closing"], ""), "")
         )
         readings, seconds = {}, _seconds(spelling)
         for mark, grouping in _GROUPING.items():
-            valid = usable & _flags(pc.match_substring_regex(digits, _VALID[mark]))
+            valid = usable & np.asarray(pc.match_substring_regex(digits, _VALID[mark]))
             plain = pc.replace_substring(pc.replace_substring(digits, grouping, ""), mark, ".")
-            values = _as_floats(pc.if_else(valid, pc.binary_join_element_wise(plain, part["exponent"], ""), None))
+            values = floats(pc.if_else(valid, pc.binary_join_element_wise(plain, part["exponent"], ""), None))
             values = np.where(negative, -values, values) / (100 if unit == "%" else 1)
             readings[mark] = np.where(np.isnan(values), seconds, values)[rows]
         return cls(readings, unit)
@@ -97,34 +98,16 @@ class Spelt:
         )
 
 
-def _parts(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
-    """Each named group's text, which is empty where there is no match."""
-    found = pc.extract_regex(texts, pattern)
-    return {field.name: pc.struct_field(found, field.name).fill_null("") for field in found.type}
-
-
 def _usual_unit(units: pa.Array, numeric: NDArray[np.bool_], rows: NDArray[Any]) -> tuple[NDArray[np.bool_], str]:
     """Which texts are numbers, bare or in the column's unit, and that unit: money, or one that most numbers have."""
     counts = Counter(units.take(rows[numeric[rows]]).to_pylist())
     bare = counts.pop("", 0)
     unit, count = max(counts.items(), key=lambda each: each[1], default=("", 0))
     unit = unit if count >= bare or re.fullmatch(_CURRENCY, unit) else ""
-    return numeric & _flags(pc.is_in(units, pa.array(["", unit]))), unit
+    return numeric & np.asarray(pc.is_in(units, pa.array(["", unit]))), unit
 
 
 def _seconds(texts: pa.Array) -> NDArray[np.float64]:
     """Durations, and times of day without a date."""
-    days, hours, minutes, seconds = (_as_floats(_or_null(each)) for each in _parts(texts, _CLOCK).values())
+    days, hours, minutes, seconds = (floats(each) for each in groups(texts, _CLOCK).values())
     return np.asarray(((24 * np.nan_to_num(days) + hours) * 60 + minutes) * 60 + np.nan_to_num(seconds))
-
-
-def _or_null(texts: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(texts, ""), None, texts)
-
-
-def _flags(array: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(array.to_numpy(zero_copy_only=False))
-
-
-def _as_floats(texts: pa.Array) -> NDArray[Any]:
-    return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorloop.data.encoders import dates
-from priorloop.data.encoders.cells import Cells, Column, Words, array_cells
+from priorloop.data.encoders.cells import Cells, Column, Words, refuse_infinite
 from priorloop.data.encoders.ramps import Ramp
 from priorloop.data.encoders.source import CODE_REPEATS, Source
 from priorloop.data.readers import Chunk, Options
@@ -60,7 +60,7 @@ def read_cells(
         words |= {
             (index, cycle): each for cycle, each in _dates(source, columns[index], learnt[index], options).items()
         }
-    array_cells(chunk, np.fmax(np.abs(numbers), 0), [column.name for column in columns])
+    refuse_infinite(chunk, numbers, [column.name for column in columns])
     return Cells(numbers, words), columns
 
 

@@ -83,8 +83,7 @@ def _blocks(path: Path, layout: Layout, encoding: str) -> Iterator[tuple[pa.Tabl
         with _without_spaces(path, layout, encoding) if layout.spaced else open_binary(path) as file:
             for batch in pyarrow.csv.open_csv(file, *options):
                 rows = layout.lines_before_data + 1 + done + np.arange(len(batch))
-                for skipped in misfits:
-                    rows[rows >= skipped.number] += 1
+                rows += np.searchsorted([each.number - before for before, each in enumerate(misfits)], rows, "right")
                 done += len(batch)
                 table = pa.table([pc.utf8_trim_whitespace(column) for column in batch.columns], names)
                 filled = np.array([pc.not_equal(column, "") for column in table.columns])
