@@ -56,7 +56,7 @@ def test_left_out_scores_are_those_of_a_model_that_never_saw_the_example():
     for row in (0, 17):
         without = fitted(part(data, torch.arange(42) != row), precision=3)
         features = without.hidden(data.inputs[:, :, [row]])
-        expected = whole._with_means(without._regression(features), without._cosines(features))
+        expected = whole._scores(without._regression(features), without._cosines(features))
         torch.testing.assert_close(found[0][:, :, [row]], expected, atol=1e-3, rtol=0)
         torch.testing.assert_close(cosines[:, :, [row]], without._cosines(features))
 
@@ -91,6 +91,14 @@ def test_probabilities_are_calibrated_however_hard_the_classes_are(spread, misla
     samples = network.sampler(Randomness([0]).seek())(test.inputs)[0].softmax(0)
     assert samples.std(1).max() > 0.01
     torch.testing.assert_close(samples.mean(1), probabilities, atol=2e-3, rtol=0)
+
+
+def test_a_class_of_few_examples_is_found_more_often_than_by_the_regression_alone():
+    data, test = examples(1200), examples(3000, seed=2)
+    network = fitted(part(data, (data.targets[0, 0] == 0) | (torch.arange(1200) < 6 * CLASSES)))
+    small = part(test, test.targets[0, 0] == 1).inputs
+    plain = (network._regression(network.hidden(small)).argmax(1) == 0).float().mean()
+    assert (network.logits(small).argmax(1) == 0).float().mean() > plain + 0.2
 
 
 def test_novelty_is_uniform_for_known_classes_and_high_for_others():

@@ -16,11 +16,14 @@ from priorloop.randomness import Randomness
 
 MEANS_WORTH = 5
 """With so many examples a class, the cosine to a class's mean counts as much as the regression's score."""
+SMALL_CLASS = 50
 COSINE_BINS = 2000
 
 
 class EmbeddingPosterior(LinearPosterior):
-    """A class's score is the regression's, plus β·cos(x, the class's mean), with β = 5/(examples a class), up to 2.
+    """A class's score is b·(the regression's) + β·cos(x, the class's mean), with β = 5/(examples a class), up to 2.
+
+    The regression shrinks a class of few examples n most, so b ∝ √(1 + 50/n), with a mean of 1 over the examples.
 
     Each task's examples are scored as if each had been left out, which for a linear model is exact:
     (score − leverage·y)/(1 − leverage). Those scores calibrate the probabilities, and the nearest mean's cosines
@@ -45,7 +48,7 @@ class EmbeddingPosterior(LinearPosterior):
 
     def forward(self, inputs: Tensor) -> Trace:
         trace = Posterior.forward(self, features := self.features(inputs))
-        scores = self._with_means(trace.logits[:, :, 0], self._cosines(features))
+        scores = self._scores(trace.logits[:, :, 0], self._cosines(features))
         trace.logits = self.calibration(scores[:, :, None], self._seen())
         return trace
 
@@ -58,7 +61,7 @@ class EmbeddingPosterior(LinearPosterior):
 
         def sample(inputs: Tensor) -> Tensor:
             features, calibrated = self.features(inputs), self.logits(inputs)
-            scores = self._with_means(self._regression(features), self._cosines(features))[:, :, None]
+            scores = self._scores(self._regression(features), self._cosines(features))[:, :, None]
             samples: Tensor = self.calibration(
                 scores + self.noise_sd * self.leverage(features).sqrt() * noise, self._seen()
             )
@@ -88,9 +91,13 @@ class EmbeddingPosterior(LinearPosterior):
             features[:, self._embedded], dim=1
         )
 
-    def _with_means(self, scores: Tensor, cosines: Tensor) -> Tensor:
-        classes, examples = (each.sum(1).clamp(min=1)[:, None, None] for each in (self._seen(), self._counts()))
-        return scores + (MEANS_WORTH * classes / examples).clamp(max=2) * (cosines - cosines.sum(1, True) / classes)
+    def _scores(self, regression: Tensor, cosines: Tensor) -> Tensor:
+        counts = self._counts()[:, :, None]
+        classes, examples = (each.sum(1, keepdim=True).clamp(min=1) for each in (counts > 0, counts))
+        boost = (1 + SMALL_CLASS / counts.clamp(min=1)).sqrt()
+        boost = boost / ((boost * counts).sum(1, keepdim=True) / examples).clamp(min=1)
+        centred = cosines - cosines.sum(1, keepdim=True) / classes
+        return boost * regression + (MEANS_WORTH * classes / examples).clamp(max=2) * centred
 
     def _left_out(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The scores and cosines of examples that have been learnt, as they would be without each."""
@@ -98,7 +105,7 @@ class EmbeddingPosterior(LinearPosterior):
         scores = (self._regression(features) - leverage * targets) / (1 - leverage)
         others = self.shift[:, :, self._embedded].float().mT @ targets - own
         cosines = torch.where(targets > 0, torch.cosine_similarity(others, own, 1)[:, None], self._cosines(features))
-        return self._with_means(scores, cosines), cosines
+        return self._scores(scores, cosines), cosines
 
     def _bins(self, cosines: Tensor) -> Tensor:
         nearest = cosines.masked_fill(~self._seen()[:, :, None], -1).amax(1).nan_to_num()

@@ -100,17 +100,17 @@ class TextBackbone(Backbone):
         """In tokens."""
 
     def batches(self, examples: Sequence[str]) -> Iterator[tuple[Tensor, Tensor]]:
-        """A batch holds texts of one length in tokens, so it needs no padding."""
+        """Sorted by their length in tokens, and not in letters, texts need next to no padding."""
         tokens = self.tokens(examples)
         filled = tokens["attention_mask"].bool()
-        lengths, budget = filled.sum(1), self.TOKENS * (1 if self.device.type == "cpu" else 32)
-        for length in lengths.unique().tolist():
-            for rows in (lengths == length).nonzero()[:, 0].split(max(1, budget // length)):
-                batch = {
-                    key: each[rows][filled[rows]].view(-1, length).to(self.device) if torch.is_tensor(each) else each
-                    for key, each in tokens.items()
-                }
-                yield rows, self._model(batch)["sentence_embedding"]
+        lengths, order = filled.sum(1).sort(stable=True)
+        for rows in order.split(_batch_sizes(lengths.tolist(), self.TOKENS * (1 if self.device.type == "cpu" else 32))):
+            used = filled[rows].any(0)
+            batch = {
+                key: each[rows][:, used].to(self.device) if torch.is_tensor(each) else each
+                for key, each in tokens.items()
+            }
+            yield rows, self._model(batch)["sentence_embedding"]
 
     def tokens(self, texts: Sequence[str]) -> dict[str, Any]:
         cut = [text[: self.CHARACTERS_A_TOKEN * self.longest] for text in texts]
@@ -131,6 +131,17 @@ class TextBackbone(Backbone):
     @staticmethod
     def checksum(example: str) -> bytes:
         return hashlib.sha256(example.encode()).digest()
+
+
+def _batch_sizes(lengths: Sequence[int], tokens: int) -> list[int]:
+    """For ascending lengths. A batch ends when it is full, or when its padding would cost more than another call."""
+    sizes, filled = [0], 0
+    for length in lengths:
+        padded = (sizes[-1] + 1) * length
+        if sizes[-1] and (padded > tokens or padded - filled - length > tokens // 24):
+            sizes, filled = [*sizes, 0], 0
+        sizes[-1], filled = sizes[-1] + 1, filled + length
+    return sizes
 
 
 def _pattern(across: int, down: int) -> Any:
