@@ -84,6 +84,27 @@ def test_plain_and_the_first_task_are_the_users_own_training():
     )
 
 
+def test_a_datamodule_and_its_batch_hooks_give_what_a_loader_does():
+    class InBytes(lightning.LightningDataModule):
+        def __init__(self, task):
+            super().__init__()
+            self.task = TensorDataset(16 * task.tensors[0], task.tensors[1])
+
+        def train_dataloader(self):
+            return DataLoader(self.task, 40)
+
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] / 2, batch[1]
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] / 8, batch[1]
+
+    module, callback = Classifier(), PriorRecursionCallback()
+    for task in TASKS[:2]:
+        trainer(callback).fit(module, datamodule=InBytes(task))
+    assert_same_weights(module, learn(Classifier(), PriorRecursionCallback()))
+
+
 def test_a_large_sgd_rate_does_not_overshoot_a_stiff_prior():
     module = learn(
         Classifier(small, lr=0.03), callback := PriorRecursionCallback(lambda_=1e5), tasks=TASKS[:1], max_epochs=10

@@ -182,6 +182,11 @@ def test_idx_files_and_image_folders_read_alike():
         load("images")
 
 
+def test_rows_keep_their_numbers_among_blank_ones():
+    chunk = gather(read_file(Path(saved("a,b,label\n" + "1,2,x\n,\n,\n3,4,y\n5,6,x\n,\n" * 3)), Request(True)))
+    assert list(chunk.rows) == [2, 5, 6, 8, 11, 12, 14, 17, 18]
+
+
 def test_large_and_transparent_images_are_brought_to_one_shape():
     Image.new("RGBA", (200, 100), (0, 0, 0, 0)).save("clear.png")
     assert features("clear.png").shape == (1, 16, 32, 3)

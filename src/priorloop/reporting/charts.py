@@ -66,9 +66,10 @@ def tasks(summary: Summary) -> Figure | None:
 def curves(summary: Summary) -> Figure | None:
     axes = _column("Step", "Accuracy on the tasks so far (%)")
     for index, setting in enumerate(_leading(summary)):
-        runs = [_accuracy_by_step(folder) for folder in setting.folders]
-        steps = [step for step in runs[0] if all(step in run for run in runs)]
-        means = [100 * fmean(run[step] for run in runs) for step in steps]
+        # Under shuffled classes, each seed's tasks end at other steps.
+        runs = list(filter(None, map(_accuracy_by_step, setting.folders)))
+        steps = list(runs[0]) if runs else []
+        means = 100 * np.mean([np.interp(steps, list(run), list(run.values())) for run in runs] or [[]], 0)
         axes.plot(steps, means, label=_label(summary, setting), markevery=1 + len(steps) // 8, **_style(index, setting))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return _with_legend(axes)
@@ -85,7 +86,7 @@ def trade_off(summary: Summary) -> Figure | None:
 
 
 def _column(across: str, up: str) -> Axes:
-    axes = Figure((COLUMN_INCHES, 2.4), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    axes = Figure((COLUMN_INCHES, 2.4), layout="constrained").add_subplot(xlabel=across, ylabel=up, axisbelow=True)
     axes.grid(axis="y", color="0.92")
     return axes
 

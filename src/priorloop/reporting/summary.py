@@ -131,14 +131,17 @@ class Summary:
                 return "These settings face different tasks or data, so they are not ranked."
             return "These are test figures, so they are not ranked. Give every run data.validation=0.1 for a ranking."
         ceilings = [each for each in self.ranking if each.is_ceiling]
-        best, *others = [each for each in self.ranking if not each.is_ceiling] or ceilings
+        if not ceilings or len(ceilings) == len(self.ranking):
+            return self._winner(*self.ranking)
+        ceiling = f"{self.name(ceilings[0])}, at {ceilings[0].percent('validation_accuracy')}%"
+        winner = self._winner(*self.ranking[: -len(ceilings)])
+        return f"{winner} The ceiling, which keeps all the data and is ranked apart, is {ceiling}."
+
+    def _winner(self, best: RunGroup, *others: RunGroup) -> str:
         verdict = (
             f"Best on validation data: {self.name(best)}, at {best.percent('validation_accuracy')}% "
             f"({best.percent('average_accuracy')}% on test data)."
         )
-        if ceilings and not best.is_ceiling:
-            ceiling = f"{self.name(ceilings[0])}, at {ceilings[0].percent('validation_accuracy')}%"
-            verdict += f" The ceiling, which keeps all the data and is ranked apart, is {ceiling}."
         if not all(map(self._complete, others)):
             verdict += f" Settings with fewer than {self._most_seeds} finished seeds are ranked last."
         if not others or not self._complete(others[0]):
