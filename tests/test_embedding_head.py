@@ -52,7 +52,7 @@ def test_the_features_give_the_even_and_linear_terms_of_the_gaussian_kernel():
 def test_left_out_scores_are_those_of_a_model_that_never_saw_the_example():
     data = examples(42)
     whole = fitted(data, precision=3)
-    _, cosines = found = whole._left_out(whole.hidden(data.inputs), data.targets)
+    _, cosines = found = whole._left_out(whole.hidden(data.inputs), data.targets, torch.ones(()))
     for row in (0, 17):
         without = fitted(part(data, torch.arange(42) != row), precision=3)
         features = without.hidden(data.inputs[:, :, [row]])
@@ -99,6 +99,18 @@ def test_a_class_of_few_examples_is_found_more_often_than_by_the_regression_alon
     small = part(test, test.targets[0, 0] == 1).inputs
     plain = (network._regression(network.hidden(small)).argmax(1) == 0).float().mean()
     assert (network.logits(small).argmax(1) == 0).float().mean() > plain + 0.2
+
+
+def test_copies_of_an_example_are_left_out_together():
+    data = examples(200, spread=3)
+    once, thrice = fitted(data), fitted(part(data, torch.arange(600) % 200))
+    test = examples(4000, spread=3, seed=2)
+    for network in (once, thrice):
+        confidence, choice = network.logits(test.inputs)[0, :, 0].exp().max(0)
+        assert calibration_error(confidence, choice == test.targets[0].argmax(0)) < 0.1
+    torch.testing.assert_close(once.nearness.cumsum(1), thrice.nearness.cumsum(1), atol=1.01, rtol=0)
+    assert not thrice.marks.numel()
+    assert fitted(examples(18)).novelty(test.inputs) is None
 
 
 def test_novelty_is_uniform_for_known_classes_and_high_for_others():

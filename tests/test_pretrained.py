@@ -150,14 +150,44 @@ def test_a_table_mixes_text_with_other_columns(text_model, keys):
     assert model.evaluate(x.drop(columns="text"), y, ignore=["text"]).accuracy < 0.7
 
 
+def test_columns_of_noise_get_a_stronger_prior_than_ones_that_tell(text_model):
+    data, source = sentences(["cat", "dog"], 100), np.random.default_rng(0)
+    data["agent"], data["mood"] = source.choice(list("abcdefghijklmnopqrstuvwxyz"), 200), source.choice(["+", "x"], 200)
+    labels = data.pop("label")
+    precisions = [
+        priorloop.train(data, y, encoder=text_model, **SMALL)._checkpoint.state_dict["network.choice"][1]
+        for y in (labels, labels + data.agent)
+    ]
+    assert precisions[0] >= precisions[1] + 4
+
+
+def test_copies_of_a_text_are_held_out_together(text_model):
+    data = sentences(["cat"], 100).assign(label=np.arange(100) % 2)  # nothing in a text tells its label
+    pd.concat([data] * 4).to_csv("copies.csv", index=False)
+    assert train("data=files", "data.train=copies.csv", f"encoder={text_model}", "hidden=300")["average_accuracy"] < 0.8
+
+
+def test_file_names_are_never_learnt_as_text(text_model, picture_model):
+    files = list(map(str, sorted(photos(["red", "blue"]).glob("*/*"))))
+    Path("Thumbs.db").write_text("no picture")
+    with pytest.raises(PriorloopError, match=r"Thumbs\.db: this is none of PNG"):
+        priorloop.train([*files, "Thumbs.db"], [0] * 6 + [1] * 7, encoder=picture_model)
+    with pytest.raises(PriorloopError, match="file names are not opened"):
+        priorloop.train(pd.DataFrame({"file": files}), [0] * 6 + [1] * 6)
+    model = priorloop.train(iter(["cat is here", "dog is here"]), ["cat", "dog"], encoder=text_model, **SMALL)
+    assert model.predict(["cat cat cat.jpg"]).prediction == ["cat"]
+    with pytest.raises(PriorloopError, match="takes text, not images"):
+        model.predict(files)
+
+
 def test_empty_and_long_texts_are_handled_and_named(text_model, caplog):
     data = sentences(["cat", "dog"])
     texts = [*data.text, "", None, "dog " * 1_000_000]
     priorloop.api.log.parent.propagate = True
     with caplog.at_level("INFO", "priorloop"):
         model = priorloop.train(texts, [*data.label, "cat", "cat", "dog"], encoder=text_model, **SMALL)
-    assert "2 texts in 'text' are empty" in caplog.text
-    assert "of 1 long texts, only the first 64 tokens" in caplog.text
+    assert "Empty texts in 'text', which count as missing: 2." in caplog.text
+    assert "cut to their first 64 tokens: 1." in caplog.text
     result = model.predict(["cat cat is here now very", ""])
     assert result.prediction[0] == "cat"
     assert result.none_of_these[1]

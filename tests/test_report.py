@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from support import ROOT, command, refusal
 
+import priorloop
 from priorloop.reporting import charts
 from priorloop.reporting.summary import Summary
 from priorloop.reporting.workspace import build_workspace
@@ -112,6 +113,13 @@ def test_the_workspace_serialises_offline_and_saving_needs_a_login():
     spec = build_workspace("team", "priorloop", 2, ["lambda"])._to_model().spec.model_dump_json()
     assert all(name in spec for name in ("accuracy_2", "lambda", "plasticity", "backward_transfer"))
     assert "wandb login" in refusal("workspace", "team")
+
+
+def test_a_key_that_is_off_is_named_beside_one_that_is_on(capsys):
+    fake_run("off", 0.5, replay_total=0)
+    fake_run("on", 0.6, replay_total=200)
+    assert sorted(report(capsys)[1].replay_total) == [0, 200]
+    assert sorted(priorloop.Results("runs").runs.replay_total) == [0, 200]
 
 
 def test_the_ceiling_is_ranked_apart(capsys):

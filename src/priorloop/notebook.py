@@ -47,10 +47,10 @@ class Results:
         self._folders = finished_runs([Path(folder).expanduser() for folder in folders])
         summary, found = Summary(self._folders), list(map(load_results, self._folders))
         self._names = [*(key for key in summary.varied or ["method"] if key != "data.digest"), "seed"]
-        keys = [identity(each["config"]) for each in found]
+        keys = [each["config"] | identity(each["config"]) for each in found]
         self.runs = pd.DataFrame(
             {name: _hashable(own.get(name)) for name in self._names}
-            | {metric: each.get(metric) for metric in METRICS}
+            | {metric: each.get(metric) for metric in (*METRICS, "stack_size")}
             | {"folder": folder}
             for own, each, folder in zip(keys, found, self._folders, strict=True)
         ).rename_axis("run")

@@ -27,6 +27,17 @@ class _File:
     labels: NDArray[np.int64]
     classes_before: int
 
+    def hold_out(self, share: float, among: NDArray[np.int64] | slice = slice(None)) -> NDArray[np.bool_]:
+        """The copies of a text or a picture stay on one side, where a table's rows may repeat by nature."""
+        if not self.cells.embedded:
+            return hold_out(self.labels[among], share)
+        hashes = self.cells.embedded.hashes[among]
+        hashes = np.where(hashes == 0, np.arange(len(hashes), dtype=np.uint64), hashes)  # 0 is for no text
+        _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
+        held = np.zeros(len(hashes), bool)
+        held[np.sort(first)] = hold_out(self.labels[among][np.sort(first)], share)
+        return held[first[copy_of]]
+
 
 class Intake:
     """Takes training files in order, and then test files.
@@ -106,12 +117,12 @@ class Intake:
                 history = history.with_moments(moments)
             if self._test:
                 test = rows[len(self._train) + index % len(self._test)]
-            elif (held := hold_out(file.labels, min(holdout, MAX_HOLDOUT / len(own)))).any():
+            elif (held := file.hold_out(min(holdout, MAX_HOLDOUT / len(own)))).any():
                 own, test, held_out = own[~held], own[held], True
             else:
                 test = own[:: 1 + len(own) // MAX_HOLDOUT]
                 self.notes += [f"{file.source}: no rows are held out, so its scores flatter the model."] * bool(holdout)
-            tuning = hold_out(labels[own].numpy(), validation)
+            tuning = file.hold_out(validation, (own - rows[index][0]).numpy())
             splits.append(Split(own[~tuning], own[tuning], test))
         return Dataset(inputs, labels, splits, replace(schema, history=history), held_out, self.notes)
 
@@ -137,7 +148,7 @@ class Intake:
             lines += encoder.news_since(earlier.encoder) if known else describe_columns(encoder)
             empty = {index: self._train[-1].cells.words.get((index, "")) for index in encoder.texts}
             lines += [
-                f"{words.counts().sum():,} texts in {encoder.columns[index].name!r} are empty, and count as missing."
+                f"Empty texts in {encoder.columns[index].name!r}, which count as missing: {words.counts().sum():,}."
                 for index, words in empty.items()
                 if words
             ]

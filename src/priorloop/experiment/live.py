@@ -42,7 +42,7 @@ class Live:
     """Each call to `learn` is a task, as each file is on the command line. An error changes nothing.
 
     A few examples show neither a column's kind nor its scale. So until it has LEADING_ROWS, it keeps them, and
-    starts afresh from all of them at each call. They are in no checkpoint.
+    starts afresh from all of them at each call. They are in no checkpoint. Texts or photos alone need none of this.
     """
 
     schema: Schema
@@ -130,7 +130,8 @@ class Live:
         fresh.schema = Schema(encoder, label=options.label or "label", label_type=chunk.label_type)
         fresh._start_counting([])
         fresh.learn_cells(whole, *encoder.study(whole, options))
-        vars(self).update(vars(fresh), _leading=leading if len(whole) < LEADING_ROWS else None)
+        unsettled = len(whole) < LEADING_ROWS and (fresh.schema.columns or not fresh.schema.embedded)
+        vars(self).update(vars(fresh), _leading=leading if unsettled else None)
 
     def learn_cells(self, chunk: Chunk, encoder: Encoder, cells: Cells) -> None:
         """For a caller that has had `encoder` study the chunk. Only its labels are read."""

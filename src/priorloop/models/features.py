@@ -90,6 +90,9 @@ class EmbeddingFeatures(TableFeatures):
         linear = torch.full((embedded, 1), math.sqrt(self.LINEAR_ENERGY / TOTAL_VARIANCE))
         scales = torch.cat([waves, self.scales[:for_table], linear, self.scales[for_table:]])
         self.scales = nn.Buffer(scales, persistent=False)
+        parts = torch.tensor([count - for_table, for_table, embedded, rest, 1])
+        self.of_columns = torch.tensor([False, True, False, True, False]).repeat_interleave(parts) & bool(columns)
+        """Which features come from a table's other columns."""
 
 
 class PatchFeatures(nn.Module):

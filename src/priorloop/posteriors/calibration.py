@@ -7,7 +7,7 @@ from priorloop.batch import SHUT_OUT
 
 KNEE = 0.2
 """Scores estimate shrunken probabilities, so above this they count by their logarithm."""
-USUAL_SHARPNESS = 3
+USUAL_SHARPNESS = 1.5
 
 
 class Calibration(nn.Module):
@@ -23,7 +23,7 @@ class Calibration(nn.Module):
         self.floors = nn.Buffer(
             torch.tensor([1e-4, 0.003, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3]), persistent=False
         )
-        prior = 2 * (self.sharpness / USUAL_SHARPNESS).log().square()[:, None] + 20 * self.floors
+        prior = (self.sharpness / USUAL_SHARPNESS).log().square()[:, None] + 20 * self.floors
         self.loss = nn.Buffer(prior.double().repeat(members, 1, 1))
 
     def note(self, scores: Tensor, seen: Tensor, targets: Tensor, weights: Tensor) -> None:

@@ -18,6 +18,8 @@ MEANS_WORTH = 5
 """With so many examples a class, the cosine to a class's mean counts as much as the regression's score."""
 SMALL_CLASS = 50
 COSINE_BINS = 2000
+FEWEST_FOR_NOVELTY = 20
+"""Among fewer examples, none can stand out as one in twenty."""
 
 
 class EmbeddingPosterior(LinearPosterior):
@@ -36,15 +38,27 @@ class EmbeddingPosterior(LinearPosterior):
         self.calibration = Calibration(self.members)
         self.nearness = nn.Buffer(torch.zeros(self.members, COSINE_BINS, dtype=torch.float64))
         """A histogram of cosines, from −1 to 1."""
+        self.marks: Tensor = nn.Buffer(torch.empty(0, dtype=torch.int64))
+        """(members, 2, examples): checksums of the open task's embeddings, and of its whole examples."""
+
+    def add(self, inputs: Tensor, targets: Tensor) -> None:
+        super().add(inputs, targets)
+        self.marks = torch.cat([self.marks, self._marks(inputs, targets)], 2)
 
     def solve(self, sample: Iterable[Batch] = ()) -> None:
+        """An example is left out with its copies. Where those differ in label or other columns, it is not judged."""
         super().solve()
+        known = self.marks.sort().values
         for batch in sample:
+            marks = self._marks(batch.inputs, batch.targets)
+            alike, copies = (torch.searchsorted(known, marks, right=True) - torch.searchsorted(known, marks)).unbind(1)
             # A class's only example says nothing of how the class's next will be scored.
-            weights = batch.weight * (self._counts()[:, None] @ batch.targets > 1)[:, 0]
-            scores, cosines = self._left_out(self.hidden(batch.inputs), batch.targets)
+            judged = (alike == copies) & ((self._counts()[:, None] @ batch.targets)[:, 0] > copies)
+            weights, copies = batch.weight * judged / copies.clamp(min=1), copies[:, None]
+            scores, cosines = self._left_out(self.hidden(batch.inputs), batch.targets, copies)
             self.calibration.note(scores, self._seen(), batch.targets, weights)
             self.nearness.scatter_add_(1, self._bins(cosines), weights.double())
+        self.marks = self.marks.new_empty(0)
 
     def forward(self, inputs: Tensor) -> Trace:
         trace = Posterior.forward(self, features := self.features(inputs))
@@ -71,10 +85,19 @@ class EmbeddingPosterior(LinearPosterior):
 
         return sample
 
-    def novelty(self, inputs: Tensor) -> Tensor:
-        total = self.nearness.sum(1, keepdim=True)
+    def novelty(self, inputs: Tensor) -> Tensor | None:
+        if (total := self.nearness.sum(1, keepdim=True)).min() < FEWEST_FOR_NOVELTY:
+            return None
         nearer = total - self.nearness.cumsum(1)
         return (nearer.gather(1, self._bins(self._cosines(self.features(inputs)))) / (total + 1)).float()
+
+    def _marks(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        bits = inputs.contiguous().view(torch.int32).long()
+        embedded = bits[:, : self._embedded.stop - self._embedded.start].sum(1)
+        whole = bits.sum(1) + targets.argmax(1)
+        # Rows without a text are no copies of each other.
+        marks = torch.stack([torch.where(embedded == 0, whole, embedded).expand_as(whole), whole], 1)
+        return marks.expand(self.members, -1, -1).contiguous()
 
     def _counts(self) -> Tensor:
         return self.shift[:, :, -1].float()
@@ -99,11 +122,11 @@ class EmbeddingPosterior(LinearPosterior):
         centred = cosines - cosines.sum(1, keepdim=True) / classes
         return boost * regression + (MEANS_WORTH * classes / examples).clamp(max=2) * centred
 
-    def _left_out(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores and cosines of examples that have been learnt, as they would be without each."""
-        leverage, own = self.leverage(features)[:, 0].clamp(max=0.9999), features[:, self._embedded]
+    def _left_out(self, features: Tensor, targets: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores and cosines of examples that have been learnt, as they would be without each one's `copies`."""
+        leverage, own = (copies * self.leverage(features)[:, 0]).clamp(max=0.9999), features[:, self._embedded]
         scores = (self._regression(features) - leverage * targets) / (1 - leverage)
-        others = self.shift[:, :, self._embedded].float().mT @ targets - own
+        others = self.shift[:, :, self._embedded].float().mT @ targets - copies * own
         cosines = torch.where(targets > 0, torch.cosine_similarity(others, own, 1)[:, None], self._cosines(features))
         return self._scores(scores, cosines), cosines
 

@@ -1,6 +1,7 @@
 """A fixed random hidden layer under a Gaussian output layer, whose posterior is exact."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
@@ -141,8 +142,13 @@ class LinearPosterior(FeaturePosterior):
         self.noise_sd = nn.Buffer(torch.ones(self.members, 1, 1, 1))
         self._root: list[Tensor] = []
         """Λ's Cholesky factor, while it is up to date."""
-        self.choice = nn.Buffer(torch.zeros(self.members, 2)) if self.chooses_precision else None
-        """The base-2 logarithm of the random features' precision, and the examples that chose it."""
+        kinds = torch.arange(width)[None] < self.random_features
+        if isinstance(self.hidden_layer, EmbeddingFeatures) and self.hidden_layer.of_columns.any():
+            kinds = torch.cat([kinds & ~self.hidden_layer.of_columns, self.hidden_layer.of_columns[None]])
+        self.kinds = nn.Buffer(kinds, persistent=False)
+        """(kinds, features): those that share a chosen precision: the random ones, and those of other columns."""
+        self.choice = nn.Buffer(torch.zeros(self.members, len(kinds) + 1)) if self.chooses_precision else None
+        """The base-2 logarithm of each kind's precision, and then the examples that chose them."""
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         if (features := self.features(inputs)).shape[1] <= WIDEST_IN_FLOAT64:
@@ -154,8 +160,9 @@ class LinearPosterior(FeaturePosterior):
     def solve(self, sample: Iterable[Batch] = ()) -> None:
         """Also sets s² to the value under which the data is most likely."""
         for member, choice in enumerate(() if self.choice is None else self.choice):
-            if (examples := self.shift[member, :, -1].sum()) >= GROWTH_BETWEEN_CHOICES * choice[1]:
-                choice[0], choice[1] = self._choose(self.scatter[member], self.shift[member], int(choice[0])), examples
+            if (examples := self.shift[member, :, -1].sum()) >= GROWTH_BETWEEN_CHOICES * choice[-1]:
+                powers = self._choose(self.scatter[member], self.shift[member], choice[:-1].long().tolist())
+                choice.copy_(choice.new_tensor([*powers, examples]))
         mean = torch.cholesky_solve(self.shift.mT, self._cholesky()).mT
         per_class = self.shift[:, :, -1]  # the bias's feature is 1, so its sums count examples
         residual = 1 - (mean * self.shift).sum((1, 2)) / per_class.sum(1)
@@ -174,33 +181,38 @@ class LinearPosterior(FeaturePosterior):
     def row_covariance(self) -> Tensor:
         return torch.cholesky_inverse(self._cholesky()) * self.noise_sd[:, 0].square()
 
-    def _choose(self, scatter: Tensor, shift: Tensor, start: int) -> int:
-        """Climb the evidence (MacKay 1992) by factors of 2, and take half of its best precision, or at least 1.
+    def _choose(self, scatter: Tensor, shift: Tensor, start: list[int]) -> list[int]:
+        """Climb the evidence (MacKay 1992) by factors of 2, and take half of each best precision, or at least 1.
 
         The evidence is of a regression, and a classifier does better with a little less shrinkage.
         """
         examples = shift[:, -1].sum()
 
         @functools.cache
-        def surprise(power: int) -> float:
-            precision = plus_identity(scatter[None], self._precisions(scatter.new_tensor([[power]])))
-            root = torch.linalg.cholesky_ex(precision).L[0]
+        def surprise(*powers: int) -> float:
+            precisions = self._precisions(scatter.new_tensor([powers]))
+            root = torch.linalg.cholesky_ex(plus_identity(scatter[None], precisions)).L[0]
             residual = 1 - torch.linalg.solve_triangular(root, shift.T, upper=False).square().sum() / examples
-            volume = 2 * root.diagonal().log().sum() - self.random_features * power * math.log(2)
+            volume = 2 * root.diagonal().log().sum() - precisions.log().sum()
             return float(examples * residual.clamp(min=1e-8).log() + volume)
 
-        best = start + 1
-        for step in (1, -1):
-            while 1 <= best + step <= HIGHEST_POWER and surprise(best + step) < surprise(best):
-                best += step
-        return best - 1
+        def better_than(powers: list[int]) -> list[int] | None:
+            for kind, step in itertools.product(reversed(range(len(powers))), (1, -1)):
+                near = [power + step * (place == kind) for place, power in enumerate(powers)]
+                if 1 <= near[kind] <= HIGHEST_POWER and surprise(*near) < surprise(*powers):
+                    return near
+            return None
+
+        best = [power + 1 for power in start]
+        while better := better_than(best):
+            best = better
+        return [power - 1 for power in best]
 
     def _precisions(self, powers: Tensor) -> Tensor:
-        random = torch.arange(self.scatter.shape[1], device=powers.device) < self.random_features
-        return torch.where(random, 2**powers, self.prior_precision)
+        return torch.exp2(powers @ self.kinds.to(powers.dtype))
 
     def _cholesky(self) -> Tensor:
-        precisions = self.prior_precision if self.choice is None else self._precisions(self.choice[:, :1])
+        precisions = self.prior_precision if self.choice is None else self._precisions(self.choice[:, :-1])
         factor, failed = torch.linalg.cholesky_ex(plus_identity(self.scatter, precisions))
         result: Tensor = factor.masked_fill_(failed.bool()[:, None, None], torch.nan)
         self._root[:] = [result.float()]

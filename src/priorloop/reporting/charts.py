@@ -27,7 +27,7 @@ def effects(summary: Summary) -> Figure | None:
     metric, name = ("validation_accuracy", "Validation") if summary.ranking else ("average_accuracy", "Test")
     columns = min(2, len(keys))
     rows = -(-len(keys) // columns)
-    figure = Figure((COLUMN_INCHES, 2.1 * rows), layout="constrained")
+    figure = Figure((COLUMN_INCHES, 2.5 * rows), layout="constrained")
     for index, key in enumerate(keys):
         axes = figure.add_subplot(rows, columns, index + 1, xlabel=key, sharey=figure.axes[0] if index else None)
         values = sorted({each.keys[key] for each in summary.settings if key in each.keys}, key=_numbers_in_order)
@@ -39,7 +39,7 @@ def effects(summary: Summary) -> Figure | None:
             )
             axes.errorbar(place, mean, interval, fmt="o", color="C0", capsize=3)
         shown = range(0, len(values), -(-len(values) // (12 // columns)))
-        labels = [values[place][-16:] for place in shown]
+        labels = [_shortened(values[place].rpartition("/")[2], 18) for place in shown]
         axes.set_xticks(shown, labels, rotation=45 if sum(map(len, labels)) > 30 // columns else 0)
         axes.set_xlim(-0.5, len(values) - 0.5)
         axes.set_ylabel("" if index % columns else f"{name} accuracy (%)")
@@ -69,7 +69,7 @@ def curves(summary: Summary) -> Figure | None:
         # Under shuffled classes, each seed's tasks end at other steps.
         runs = list(filter(None, map(_accuracy_by_step, setting.folders)))
         steps = list(runs[0]) if runs else []
-        means = 100 * np.mean([np.interp(steps, list(run), list(run.values())) for run in runs] or [[]], 0)
+        means = 100 * np.mean([np.interp(steps, list(run), list(run.values())) for run in runs] or [np.empty(0)], 0)
         axes.plot(steps, means, label=_label(summary, setting), markevery=1 + len(steps) // 8, **_style(index, setting))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return _with_legend(axes)
@@ -113,9 +113,11 @@ def _leading(summary: Summary) -> Sequence[RunGroup]:
 
 
 def _label(summary: Summary, setting: RunGroup) -> str:
-    name = summary.name(setting)
-    name = name.removeprefix("method=")
-    return name if len(name) <= 44 else f"{name[:18]}…{name[-25:]}"
+    return _shortened(summary.name(setting).removeprefix("method="), 44)
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
 def _numbers_in_order(value: str) -> tuple[float, str]:

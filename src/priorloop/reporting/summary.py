@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
-from priorloop.settings.model import identity
+from priorloop.settings.model import UNSAID, identity
 from priorloop.storage.results import METRICS, Results, load_results
 
 PROTOCOL_KEYS = re.compile(r"scenario|tasks|class_order|angle|at_once|init|data|data\.(?!standardize).*")
@@ -86,6 +86,11 @@ class Summary:
             if setting.runs.setdefault(results["config"]["seed"], results) is results:
                 setting.folders.append(folder)
         self.settings = list(settings.values())
+        # A key that says nothing alone is a value like any other beside a setting that has it on.
+        for key in UNSAID.keys() & {key for each in self.settings for key in each.keys}:
+            for each in self.settings:
+                if key in (config := next(iter(each.runs.values()))["config"]):
+                    each.keys[key] = _spell(config[key])
         self._most_seeds = max(len(each.runs) for each in self.settings)
         self.varied = self._varied_keys()
         self.ranking = self._rank()

@@ -13,6 +13,7 @@ from priorloop.data.encoders import dates
 from priorloop.data.encoders.cells import BLANK, Words, word_key
 from priorloop.data.encoders.numbers import Spelt
 from priorloop.data.readers import Chunk
+from priorloop.data.readers.picture import PICTURE_NAME
 from priorloop.errors import PriorloopError
 
 MOSTLY = 0.7
@@ -99,13 +100,16 @@ class Source:
             return "categories" if is_code else "numbers"
         return "dates" if self.written.understood.sum() >= MOSTLY * filled else "categories"
 
+    def names_pictures(self) -> bool:
+        return not self.typed and all(map(PICTURE_NAME.search, self.texts[:20].to_pylist()))
+
     def why_no_feature(self, kind: str) -> str | None:
         rows = len(self._array)
         if kind == "categories":
             filled = self.texts.filter(self.filled)
             distinct = pc.count_distinct(filled).as_py()
             enough = 2 if _ID_NAME.search(self.name) else ENOUGH_TO_JUDGE
-            return "ids or free text" if len(filled) >= enough and distinct >= 0.9 * len(filled) else None
+            return "ids, names or rare text" if len(filled) >= enough and distinct >= 0.9 * len(filled) else None
         if kind == "numbers" and rows >= ENOUGH_TO_JUDGE and self.chunk.named:
             numbers = self.spelt.readings["."]
             counting = np.nanmax(numbers, initial=0) - np.nanmin(numbers, initial=np.inf) < 1.2 * rows

@@ -107,10 +107,20 @@ class TableEncoder:
         kinds = {source.name: given.get(column_key(source.name)) or source.kind() for source in sources}
         judged = (source for source in sources if column_key(source.name) not in given)
         reasons = {source.name: reason for source in judged if (reason := source.why_no_feature(kinds[source.name]))}
+        if any(map(Source.names_pictures, sources)) and all(
+            source.name in reasons or source.names_pictures() for source in sources
+        ):
+            raise PriorloopError(
+                f"{chunk.source}: a table's file names are not opened. Give a folder with a subfolder for each class, "
+                "or in Python a list of the paths."
+            )
         on_trial = set() if whole else {name for name in reasons if kinds[name] == "categories"}
         reasons = {name: reason for name, reason in reasons.items() if name not in on_trial}
         if len(reasons) == len(kinds) and "numbers" not in kinds.values():
-            raise PriorloopError(f"{chunk.source}: there is no feature, only ids or free text ({some_of(reasons)}).")
+            raise PriorloopError(
+                f"{chunk.source}: there is no feature, only ids or free text ({some_of(reasons)}). "
+                "Text needs an encoder, and data.kinds can name its column."
+            )
         left_out = reasons if len(reasons) < len(kinds) else {}
         columns = [
             Column(name, kind, on_trial=name in on_trial) for name, kind in kinds.items() if name not in left_out

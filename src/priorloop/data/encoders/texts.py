@@ -25,7 +25,8 @@ def text_columns(chunk: Chunk, options: Options) -> list[str]:
         if chunk.only_text or "text" in given.values():
             raise PriorloopError(f"{chunk.source}: text needs a pretrained model. Drop encoder=none, or the module.")
         return []
-    names, rows = table.column_names, table.take(np.arange(0, len(table), 1 + len(table) // SAMPLED_CELLS))
+    sample = np.sort(np.random.default_rng(0).choice(len(table), min(len(table), SAMPLED_CELLS), replace=False))
+    names, rows = table.column_names, table.take(sample)
     sources = [Source(chunk, name, column) for name, column in zip(names, rows.columns, strict=True)]
     found = [
         each.name
@@ -55,7 +56,11 @@ def _is_prose(source: Source) -> bool:
 
 def _is_words(source: Source) -> bool:
     cells = "" if source.typed else "".join(cell[:300] for cell in source.texts.to_pylist())
-    return sum(map(str.isalpha, cells)) > 0.6 * len(cells) and bool(source.why_no_feature(source.kind()))
+    return (
+        sum(map(str.isalpha, cells)) > 0.6 * len(cells)
+        and bool(source.why_no_feature(source.kind()))
+        and not source.names_pictures()
+    )
 
 
 def embed_columns(embedding: Embedding, chunk: Chunk, sources: Sequence[Source | None], options: Options) -> Embedded:

@@ -102,7 +102,7 @@ class Embedding:
                 f"{source}: {self.name} cannot read this language. Train a new model with encoder={MULTILINGUAL}."
             )
         if count := backbone.too_long(texts):
-            log.info(f"{source}: of {count:,} long texts, only the first {backbone.longest} tokens are read.")
+            log.info(f"{source}: texts cut to their first {backbone.longest} tokens: {count:,}.")
 
 
 def _sample(texts: Sequence[str]) -> list[str]:

@@ -86,7 +86,8 @@ def _explained(name: str) -> Iterator[None]:
         else:
             cause = f"it cannot be loaded ({str(error).strip().partition(chr(10))[0][:200].rstrip('.')})"
         raise PriorloopError(
-            f"encoder={name}: {cause}. Check the name and the network, or give a model's folder as encoder=."
+            f"encoder={name}: {cause}. "
+            "Check the network and the name (OWNER/MODEL), or give a model's folder as encoder=."
         ) from None
 
 

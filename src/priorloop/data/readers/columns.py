@@ -52,9 +52,12 @@ def select_columns(source: object, header: Sequence[str], request: Request, skip
                 return positions[wanted]
         raise PriorloopError(f"{source}: there is no column {name!r} among: {some_of(names, 8)}. {remedy}")
 
-    label = find(request.label, "Name the label's column with data.label=.") if request.labelled else None
+    label = (
+        find(request.label, "Name the label's column with data.label=, or add a header.") if request.labelled else None
+    )
     if request.columns is not None:
-        features = [find(name, "Add it, or do without it by data.ignore=.") for name in request.columns]
+        remedy = "Add it, or do without it by data.ignore=." if len(request.columns) > 1 else "Name it in a header."
+        features = [find(name, remedy) for name in request.columns]
     else:
         if "" in names[1:]:
             raise PriorloopError(f"{source}: column {names.index('', 1) + 1} has no name. Name it, or remove it.")

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from priorloop.machine import require_memory
 
 def read_memory(x: Any, y: Any, request: Request) -> Chunk:
     """Named columns are matched by name. `y` may be None."""
+    x = list(x) if isinstance(x, Iterator) else x
     try:
         if has_named_columns(x):
             chunk = _from_columns(_named_columns(x, request), y, request)
@@ -34,7 +35,7 @@ def read_memory(x: Any, y: Any, request: Request) -> Chunk:
 
 
 def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
-    """From a flat sequence of them, or one alone. Strings that all end as image files do are paths."""
+    """From a flat sequence of them, or one alone. Strings that mostly end as image files do are paths."""
     items: Any = [x] if isinstance(x, str | os.PathLike | Image) else x
     if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0) == 1) or isinstance(items, torch.Tensor):
         return None
@@ -43,12 +44,14 @@ def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
     items = list(items)
     if all(isinstance(each, np.ndarray) for each in items) and len({each.shape for each in items}) < 2:
         return None  # these stack, and may be any measurements
-    if all(map(_is_picture, items)):
-        paths = (Path(each).expanduser() if isinstance(each, str | os.PathLike) else each for each in items)
-        return Chunk("x", of_pictures(list(paths)))
-    if any(isinstance(each, os.PathLike | Image) for each in items):
-        row = next(row for row, each in enumerate(items, 1) if not _is_picture(each))
-        raise PriorloopError(f"x, row {row}: this is no picture or path, as the others are.")
+    names = [each for each in items if isinstance(each, str) and PICTURE_NAME.search(each)]
+    # To a model of text, "I cannot open scan.png" is text.
+    are_paths = 2 * len(names) > len(items) and (request.columns is None or os.path.isfile(names[0]))  # noqa: PTH113
+    if are_paths or any(map(_is_picture, items)):
+        pictures = [Path(each).expanduser() if isinstance(each, str | os.PathLike) else each for each in items]
+        for row in (row for row, each in enumerate(pictures, 1) if not _is_picture(each)):
+            raise PriorloopError(f"x, row {row}: this is no picture or path, as others are.")
+        return Chunk("x", of_pictures(pictures))
     if not any(isinstance(each, str) for each in items):
         return None
     name = x.name if isinstance(getattr(x, "name", None), str) else "text"
@@ -59,7 +62,7 @@ def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
 def _is_picture(item: object) -> bool:
     if isinstance(item, np.ndarray):
         return item.dtype == np.uint8 and item.ndim > 1 and item.shape[2:] in ((), (1,), (3,), (4,))
-    return isinstance(item, os.PathLike | Image) or (isinstance(item, str) and bool(PICTURE_NAME.search(item)))
+    return isinstance(item, os.PathLike | Image)
 
 
 def read_labels(y: Any, count: int) -> dict[str, Any]:
