@@ -35,7 +35,7 @@ def ranpac(x, y, seed, only=None):
     """Random ReLU features under ridge regression (McDonnell et al. 2023)."""
     directions = np.random.default_rng(seed).standard_normal((x.shape[1], WIDTH), "f")
     scatter, totals = _sums(lambda z: np.maximum(z @ directions, 0), x, y)
-    for share in [only] if only else (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10):
+    for share in [only] if only else (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3):
         weights = _solve(scatter, share, totals)
         yield share, lambda z, weights=weights: np.maximum(z @ directions, 0) @ weights
 
@@ -45,7 +45,7 @@ def klda(x, y, seed, only=None):
     source, counts = np.random.default_rng(seed), np.bincount(y)
     directions = source.standard_normal((x.shape[1], WIDTH), "f") / np.float32(x.var(0).sum() ** 0.5)
     phases = source.uniform(0, 2 * np.pi, WIDTH).astype("f")
-    for bandwidth in [only[0]] if only else (0.5, 1):
+    for bandwidth in [only[0]] if only else (0.25, 0.5, 1):
 
         def features(z, bandwidth=bandwidth):
             return np.cos(bandwidth * z @ directions + phases)
@@ -53,7 +53,7 @@ def klda(x, y, seed, only=None):
         scatter, totals = _sums(features, x, y)
         means = totals / counts
         within = scatter - means @ totals.T
-        for share in [only[1]] if only else (0.003, 0.03, 0.3, 3):
+        for share in [only[1]] if only else (0.00003, 0.0003, 0.003, 0.03):
             weights = _solve(within, share, means)
             yield (bandwidth, share), lambda z, w=weights, m=means, f=features: f(z) @ w - (w * m).sum(0) / 2
 

@@ -130,7 +130,7 @@ def few(rows):
             order = np.random.default_rng(seed).permutation(len(y))
             kept = np.concatenate([order[y[order] == label][:5] for label in np.unique(y)])
             data = replace(row.data, splits=[row.data.splits[0]._replace(train=torch.from_numpy(kept))])
-            (model,) = Fit([row.settings(f"seed={seed}", "hidden=auto")], data).run(evaluate=False)
+            (model,) = Fit([row.settings(f"seed={seed}", "hidden=auto", "quadratic=0")], data).run(evaluate=False)
             ours.append((row.predict(model).probabilities.argmax(1) == y_test).mean())
             theirs.append([(score(x_test).argmax(1) == y_test).mean() for _, score in class_means(x[kept], y[kept], 0)])
         fill_row("few", [f"`{row.name}`", percent(ours), percent(max(zip(*theirs, strict=True), key=sum))])

@@ -31,9 +31,9 @@ def part(batch, chosen):
     return batch._replace(inputs=batch.inputs[:, :, chosen], targets=batch.targets[:, :, chosen])
 
 
-def fitted(*tasks, precision="auto"):
+def fitted(*tasks, precision="auto", **more):
     arguments = {"shape": [WIDTH], "features": "auto", "bandwidth": 1, "embedded": WIDTH, "prior_precision": precision}
-    network = EmbeddingPosterior(MLP([RANDOM + WIDTH], CLASSES, [], init_scale=0), Randomness([0]), **arguments)
+    network = EmbeddingPosterior(MLP([RANDOM + WIDTH], CLASSES, [], init_scale=0), Randomness([0]), **arguments, **more)
     for task in tasks:
         network.add(task.inputs, task.targets)
         network.solve([task])
@@ -56,7 +56,7 @@ def test_left_out_scores_are_those_of_a_model_that_never_saw_the_example():
     for row in (0, 17):
         without = fitted(part(data, torch.arange(42) != row), precision=3)
         features = without.hidden(data.inputs[:, :, [row]])
-        expected = whole._scores(without._regression(features), without._cosines(features))
+        expected = whole._scores(without._regression(features)[:, :, None], without._cosines(features), None)[:, :, 0]
         torch.testing.assert_close(found[0][:, :, [row]], expected, atol=1e-3, rtol=0)
         torch.testing.assert_close(cosines[:, :, [row]], without._cosines(features))
 
@@ -91,6 +91,25 @@ def test_probabilities_are_calibrated_however_hard_the_classes_are(spread, misla
     samples = network.sampler(Randomness([0]).seek())(test.inputs)[0].softmax(0)
     assert samples.std(1).max() > 0.01
     torch.testing.assert_close(samples.mean(1), probabilities, atol=2e-3, rtol=0)
+
+
+def test_class_shapes_match_dense_covariances_with_and_without_an_example():
+    data = examples(120)
+    network = fitted(part(data, slice(50)), part(data, slice(50, None)), quadratic=0.02)
+    features, labels = network.hidden(data.inputs), data.targets[0].argmax(0)
+    x = features[0, RANDOM:-1].T.double()
+    pooled = sum(x[labels == label].T.cov(correction=0) for label in range(CLASSES)) / CLASSES
+
+    def score(row, others):
+        scatter = (others - others.mean(0)).T @ (others - others.mean(0))
+        covariance = scatter / 40 + pooled / 2 + (0.1 * pooled.diagonal().mean() + 1e-7) * torch.eye(WIDTH)
+        distance = (row - others.mean(0)) @ torch.linalg.solve(covariance, row - others.mean(0))
+        return -(WIDTH * distance.log() + covariance.logdet()).float() / 2
+
+    own, left_out = x[labels == 0], network._shapes(features, data.targets)
+    torch.testing.assert_close(network._shapes(features)[0, 0, 0], score(x[0], own))
+    torch.testing.assert_close(left_out[0, 0, 0], score(x[0], own[1:]))
+    torch.testing.assert_close(left_out[0, 0, 1], score(x[1], own))
 
 
 def test_a_class_of_few_examples_is_found_more_often_than_by_the_regression_alone():

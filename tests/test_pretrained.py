@@ -135,7 +135,9 @@ def test_a_month_of_tickets_adds_a_class_and_harms_no_other(text_model, capsys):
     assert "takes text" in refusal("predict", "checkpoint=b/model.ckpt", f"input={photos(['red'])}", "output=x.csv")
 
 
-@pytest.mark.parametrize("keys", [SMALL, {"method": "kron"}, SMALL | {"method": "conjugate", "drift": True}])
+@pytest.mark.parametrize(
+    "keys", [SMALL, SMALL | {"quadratic": 0.02}, {"method": "kron"}, SMALL | {"method": "conjugate", "drift": True}]
+)
 def test_a_table_mixes_text_with_other_columns(text_model, keys):
     def table(seed, places):
         frame = sentences(["cat", "dog"], 60, seed).sample(frac=1, random_state=0)

@@ -5,6 +5,7 @@ hidden: 2000
 features: fourier
 bandwidth: 1
 prior_precision: 1
+quadratic: 0
 
 recipe:
   network:
@@ -13,6 +14,7 @@ recipe:
     features: ${features}
     bandwidth: ${bandwidth}
     prior_precision: ${prior_precision}
+    quadratic: ${quadratic}
     drift: ${drift}
     # The variance that a weight gains with each example.
     memories: [0, 0.000001, 0.0003, 0.1]

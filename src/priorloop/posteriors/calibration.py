@@ -1,17 +1,15 @@
-"""From a regression's scores to probabilities, by the curve that held-out examples have favoured so far."""
+"""From scores to probabilities, by the curve that held-out examples have favoured so far."""
 
 import torch
 from torch import Tensor, nn
 
 from priorloop.batch import SHUT_OUT
 
-KNEE = 0.2
-"""Scores estimate shrunken probabilities, so above this they count by their logarithm."""
 USUAL_SHARPNESS = 1.5
 
 
 class Calibration(nn.Module):
-    """p = (1 − η)·softmax(T·asinh(score/0.2)) + η/classes, where η is the share of labels that nothing explains.
+    """p = (1 − η)·softmax(T·score) + η/classes, where η is the share of labels that nothing explains.
 
     It keeps the held-out log loss of each (T, η) on a grid, and uses the least. A weak prior decides before there
     are examples, and keeps T finite while none is wrong.
@@ -28,9 +26,8 @@ class Calibration(nn.Module):
 
     def note(self, scores: Tensor, seen: Tensor, targets: Tensor, weights: Tensor) -> None:
         """Count (members, classes, examples) scores, with a weight for each example. Only `seen` classes compete."""
-        bent, mask = (scores / KNEE).asinh(), (~seen * SHUT_OUT)[:, :, None]
-        own = (bent * targets).sum(1)
-        right = torch.stack([(each * own - (each * bent + mask).logsumexp(1)).exp() for each in self.sharpness], 1)
+        own, mask = (scores * targets).sum(1), (~seen * SHUT_OUT)[:, :, None]
+        right = torch.stack([(each * own - (each * scores + mask).logsumexp(1)).exp() for each in self.sharpness], 1)
         likelihood = torch.lerp(right[..., None], 1 / seen.sum(1).view(-1, 1, 1, 1), self.floors)
         self.loss.sub_((likelihood.log() * weights[:, None, :, None]).sum(2))
 
@@ -38,5 +35,5 @@ class Calibration(nn.Module):
         """Log-probabilities, for (members, classes, samples, examples) scores."""
         best, seen = self.loss.flatten(1).argmin(1).view(-1, 1, 1, 1), seen[:, :, None, None]
         sharpness, floor = self.sharpness[best // len(self.floors)], self.floors[best % len(self.floors)]
-        probabilities = (sharpness * (scores / KNEE).asinh() + ~seen * SHUT_OUT).softmax(1)
+        probabilities = (sharpness * scores + ~seen * SHUT_OUT).softmax(1)
         return torch.lerp(probabilities, seen / seen.sum(1, keepdim=True).clamp(min=1), floor).clamp(min=1e-30).log()

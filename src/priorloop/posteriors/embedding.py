@@ -12,29 +12,35 @@ from priorloop.models import Model, Trace
 from priorloop.posteriors.calibration import Calibration
 from priorloop.posteriors.linear import LinearPosterior
 from priorloop.posteriors.point import Posterior
+from priorloop.posteriors.quadratic import ClassShapes
 from priorloop.randomness import Randomness
 
 MEANS_WORTH = 5
 """With so many examples a class, the cosine to a class's mean counts as much as the regression's score."""
 SMALL_CLASS = 50
+KNEE = 0.2
+"""The regression estimates shrunken probabilities, so above this it counts by its logarithm."""
 COSINE_BINS = 2000
 FEWEST_FOR_NOVELTY = 20
 """Among fewer examples, none can stand out as one in twenty."""
 
 
 class EmbeddingPosterior(LinearPosterior):
-    """A class's score is b·(the regression's) + β·cos(x, the class's mean), with β = 5/(examples a class), up to 2.
+    """A class's score is asinh((b·the regression's + β·cos(x, the class's mean))/0.2) + `quadratic`·its shape's.
 
     The regression shrinks a class of few examples n most, so b ∝ √(1 + 50/n), with a mean of 1 over the examples.
+    β = 5/(examples a class), up to 2, helps where all classes are small.
 
     Each task's examples are scored as if each had been left out, which for a linear model is exact:
     (score − leverage·y)/(1 − leverage). Those scores calibrate the probabilities, and the nearest mean's cosines
     show how near a familiar example lies. Only sums over them are kept.
     """
 
-    def __init__(self, model: Model, randomness: Randomness, **arguments: Any) -> None:
+    def __init__(self, model: Model, randomness: Randomness, quadratic: float = 0, **arguments: Any) -> None:
         super().__init__(model, randomness, **arguments)
         self._embedded = slice(self.random_features, self.random_features + arguments["embedded"])
+        self.quadratic = quadratic
+        self.shapes = ClassShapes(self.members, model.classes, arguments["embedded"]) if quadratic else None
         self.calibration = Calibration(self.members)
         self.nearness = nn.Buffer(torch.zeros(self.members, COSINE_BINS, dtype=torch.float64))
         """A histogram of cosines, from −1 to 1."""
@@ -43,6 +49,8 @@ class EmbeddingPosterior(LinearPosterior):
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         super().add(inputs, targets)
+        if self.shapes:
+            self.shapes.add(self.features(inputs)[:, self._embedded], targets)
         self.marks = torch.cat([self.marks, self._marks(inputs, targets)], 2)
 
     def solve(self, sample: Iterable[Batch] = ()) -> None:
@@ -62,8 +70,8 @@ class EmbeddingPosterior(LinearPosterior):
 
     def forward(self, inputs: Tensor) -> Trace:
         trace = Posterior.forward(self, features := self.features(inputs))
-        scores = self._scores(trace.logits[:, :, 0], self._cosines(features))
-        trace.logits = self.calibration(scores[:, :, None], self._seen())
+        scores = self._scores(trace.logits, self._cosines(features), self._shapes(features))
+        trace.logits = self.calibration(scores, self._seen())
         return trace
 
     def tempered(self, inputs: Tensor) -> Tensor:
@@ -74,14 +82,15 @@ class EmbeddingPosterior(LinearPosterior):
         noise = self._noise(randomness)
 
         def sample(inputs: Tensor) -> Tensor:
-            features, calibrated = self.features(inputs), self.logits(inputs)
-            scores = self._scores(self._regression(features), self._cosines(features))[:, :, None]
-            samples: Tensor = self.calibration(
-                scores + self.noise_sd * self.leverage(features).sqrt() * noise, self._seen()
+            features = self.features(inputs)
+            mean, others = self._regression(features)[:, :, None], (self._cosines(features), self._shapes(features))
+            drawn = mean + self.noise_sd * self.leverage(features).sqrt() * noise
+            calibrated, samples = (
+                self.calibration(self._scores(each, *others), self._seen()) for each in (mean, drawn)
             )
             for _ in range(8):
                 samples = (samples + calibrated - samples.logsumexp(2, keepdim=True)).log_softmax(1)
-            return samples
+            return samples  # type: ignore[no-any-return]
 
         return sample
 
@@ -90,6 +99,11 @@ class EmbeddingPosterior(LinearPosterior):
             return None
         nearer = total - self.nearness.cumsum(1)
         return (nearer.gather(1, self._bins(self._cosines(self.features(inputs)))) / (total + 1)).float()
+
+    @classmethod
+    def footprint(cls, model: Model, rows: int, pass_rows: int, **arguments: Any) -> int:
+        shapes = 6 * model.classes * arguments["embedded"] ** 2 if arguments.get("quadratic") else 0
+        return int(super().footprint(model, rows, pass_rows, **arguments) + shapes)
 
     def _marks(self, inputs: Tensor, targets: Tensor) -> Tensor:
         bits = inputs.contiguous().view(torch.int32).long()
@@ -114,13 +128,21 @@ class EmbeddingPosterior(LinearPosterior):
             features[:, self._embedded], dim=1
         )
 
-    def _scores(self, regression: Tensor, cosines: Tensor) -> Tensor:
-        counts = self._counts()[:, :, None]
+    def _shapes(self, features: Tensor, left_out: Tensor | None = None) -> Tensor | None:
+        if self.shapes is None:
+            return None
+        sums = self.shift[:, :, self._embedded].float()
+        return self.shapes.forward(features[:, self._embedded], sums, self._counts(), left_out)
+
+    def _scores(self, regression: Tensor, cosines: Tensor, shapes: Tensor | None) -> Tensor:
+        """The `regression` and the result are laid out as logits are."""
+        counts = self._counts()[:, :, None, None]
         classes, examples = (each.sum(1, keepdim=True).clamp(min=1) for each in (counts > 0, counts))
         boost = (1 + SMALL_CLASS / counts.clamp(min=1)).sqrt()
         boost = boost / ((boost * counts).sum(1, keepdim=True) / examples).clamp(min=1)
-        centred = cosines - cosines.sum(1, keepdim=True) / classes
-        return boost * regression + (MEANS_WORTH * classes / examples).clamp(max=2) * centred
+        centred = cosines[:, :, None] - cosines.sum(1)[:, None, None] / classes
+        scores = ((boost * regression + (MEANS_WORTH * classes / examples).clamp(max=2) * centred) / KNEE).asinh()
+        return scores if shapes is None else scores + self.quadratic * shapes[:, :, None]
 
     def _left_out(self, features: Tensor, targets: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:
         """The scores and cosines of examples that have been learnt, as they would be without each one's `copies`."""
@@ -128,7 +150,7 @@ class EmbeddingPosterior(LinearPosterior):
         scores = (self._regression(features) - leverage * targets) / (1 - leverage)
         others = self.shift[:, :, self._embedded].float().mT @ targets - copies * own
         cosines = torch.where(targets > 0, torch.cosine_similarity(others, own, 1)[:, None], self._cosines(features))
-        return self._scores(scores, cosines), cosines
+        return self._scores(scores[:, :, None], cosines, self._shapes(features, copies * targets))[:, :, 0], cosines
 
     def _bins(self, cosines: Tensor) -> Tensor:
         nearest = cosines.masked_fill(~self._seen()[:, :, None], -1).amax(1).nan_to_num()

@@ -73,6 +73,8 @@ class Blueprint:
         kind, memories = POSTERIORS[network["kind"]], network["memories"] if network.get("drift") else ()
         if kind is LinearPosterior and arguments["embedded"] and not memories:
             kind = EmbeddingPosterior
+        elif arguments.pop("quadratic", 0):
+            raise PriorloopError("quadratic is for texts and photos, with features=auto and no drift. Remove it.")
         elif kind is LinearPosterior and (memories or 0 < arguments["columns"] <= FILTERED_COLUMNS):
             kind = KalmanPosterior
         return cls(model, kind, arguments, memories)

@@ -4,7 +4,18 @@ from typing import Any
 
 from priorloop.errors import PriorloopError
 
-FIXED_BY_INIT = ("method", "hidden", "activation", "features", "bandwidth", "sigma0", "init_sd", "init_scale", "drift")
+FIXED_BY_INIT = (
+    "method",
+    "hidden",
+    "activation",
+    "features",
+    "bandwidth",
+    "sigma0",
+    "init_sd",
+    "init_scale",
+    "drift",
+    "quadratic",
+)
 TEST_KEYS = {"data.test", "data.holdout", "data.validation"}
 FIXED_OUTPUTS = ("split_task", "split_domain")
 

@@ -6,7 +6,7 @@ from typing import Any
 COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
 UNSAID: dict[str, object] = {"class_order": "natural", "encoder": "auto", "class_weight": None}
-UNSAID |= dict.fromkeys(("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "replay_total"), 0)
+UNSAID |= dict.fromkeys(("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "replay_total", "quadratic"), 0)
 """Keys that say nothing at these values, so that a run is the same with or without them."""
 
 

@@ -147,6 +147,7 @@ class _Values(_Strict):
     init_scale: Positive = 1
     dropout: PartShare = 0
     bandwidth: Positive = 1
+    quadratic: Share = 0
     prior_precision: Positive | Literal["auto"] = 1
 
     lambda_: NonNegative = Field(0, alias="lambda")
