@@ -1,5 +1,6 @@
 """Texts and photos. Tiny local models test the workings, and the default models the results."""
 
+import copy
 import json
 import os
 import pickle
@@ -17,7 +18,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_sample_images
 from sklearn.model_selection import cross_val_score
-from support import QUIET, ROOT, WORDS, assert_same_state, command, refusal, results, settings, spawn, train
+from support import QUIET, ROOT, WORDS, assert_same_state, command, refusal, results, settings, spawn, stack_of, train
 
 import priorloop
 from priorloop import PriorloopError
@@ -263,6 +264,17 @@ def test_features_are_encoded_once_and_never_go_stale(text_model, encoded):
     Path("model/README.md").write_text("changed")
     assert "before model changed" in refusal(*sweep)
     assert encodes_again() == 1
+
+
+def test_a_run_resumes_bit_for_bit_but_not_under_another_encoder(text_model):
+    pd.concat([sentences(["cat", "dog"])] * 2).to_csv("a.csv", index=False)
+    job = ["data=files", "data.train=a.csv", "data.kinds={text: text}", f"encoder={text_model}", "hidden=100"]
+    job, saved = [*job, "data.holdout=0", "batch_size=25", "checkpoint_seconds=0", "quadratic=0.02"], []
+    (whole,) = stack_of(job).run(lambda _, state: saved.append(copy.deepcopy(state)))
+    assert_same_state(stack_of(job, resumed=[saved[1]]).run()[0], whole)
+    saved[1].schema.embedding.probes.normal_()
+    with pytest.raises(PriorloopError, match="gives other outputs"):
+        stack_of(job, resumed=[saved[1]])
 
 
 def test_a_checkpoint_holds_no_encoder_and_notices_another(text_model):

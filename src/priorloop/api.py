@@ -217,7 +217,8 @@ def _learn(
     raw = schema.raw if schema else module is not None
     chunk = None if raw else _read(x, y, schema, options := options_among(settings))
     if settings.get("method", "") is None:
-        pretrained = chunk and settings.get("model", "mlp") == "mlp" and needs_pretrained(chunk, options)
+        needs_pixels = settings.get("model", "mlp") != "mlp" or settings.get("flip") or settings.get("crop")
+        pretrained = chunk and not needs_pixels and needs_pretrained(chunk, options)
         settings["method"] = "conjugate" if pretrained else "kron"
     keywords = settings if module is None else OWN_MODULE | settings
     resolved, options = resolve_for_arrays(keywords, origin.config if origin else None, config_dir)

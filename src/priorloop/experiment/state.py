@@ -37,6 +37,8 @@ def restore(learner: Learner, schema: Schema, checkpoints: Sequence[Checkpoint])
     first, model = checkpoints[0], learner.network.model
     if isinstance(model, ModuleModel):
         first.check_model(model, may_grow=True)
+    if first.schema.embedding and schema.embedding:  # a resumed run has looked its encoder up afresh
+        first.schema.embedding.check_outputs(schema.embedding.probes)
     states = [each for checkpoint in checkpoints for each in state.by_memory(checkpoint.state_dict)]
     try:
         state.restore(learner, model, states, widths=(first.schema.width, schema.width))

@@ -12,7 +12,7 @@ from priorloop.models import Model, Trace
 from priorloop.posteriors.calibration import Calibration
 from priorloop.posteriors.linear import LinearPosterior
 from priorloop.posteriors.point import Posterior
-from priorloop.posteriors.quadratic import ClassShapes
+from priorloop.posteriors.shapes import ClassShapes
 from priorloop.randomness import Randomness
 
 MEANS_WORTH = 5
@@ -116,6 +116,10 @@ class EmbeddingPosterior(LinearPosterior):
     def _counts(self) -> Tensor:
         return self.shift[:, :, -1].float()
 
+    def _sums(self) -> Tensor:
+        """Each class's Σ x, which the regression's own sums hold."""
+        return self.shift[:, :, self._embedded].float()
+
     def _seen(self) -> Tensor:
         return self._counts() > 0
 
@@ -124,15 +128,12 @@ class EmbeddingPosterior(LinearPosterior):
 
     def _cosines(self, features: Tensor) -> Tensor:
         """(members, classes, examples)."""
-        return normalize(self.shift[:, :, self._embedded].float(), dim=2) @ normalize(
-            features[:, self._embedded], dim=1
-        )
+        return normalize(self._sums(), dim=2) @ normalize(features[:, self._embedded], dim=1)
 
     def _shapes(self, features: Tensor, left_out: Tensor | None = None) -> Tensor | None:
         if self.shapes is None:
             return None
-        sums = self.shift[:, :, self._embedded].float()
-        return self.shapes.forward(features[:, self._embedded], sums, self._counts(), left_out)
+        return self.shapes.forward(features[:, self._embedded], self._sums(), self._counts(), left_out)
 
     def _scores(self, regression: Tensor, cosines: Tensor, shapes: Tensor | None) -> Tensor:
         """The `regression` and the result are laid out as logits are."""
@@ -148,7 +149,7 @@ class EmbeddingPosterior(LinearPosterior):
         """The scores and cosines of examples that have been learnt, as they would be without each one's `copies`."""
         leverage, own = (copies * self.leverage(features)[:, 0]).clamp(max=0.9999), features[:, self._embedded]
         scores = (self._regression(features) - leverage * targets) / (1 - leverage)
-        others = self.shift[:, :, self._embedded].float().mT @ targets - copies * own
+        others = self._sums().mT @ targets - copies * own
         cosines = torch.where(targets > 0, torch.cosine_similarity(others, own, 1)[:, None], self._cosines(features))
         return self._scores(scores[:, :, None], cosines, self._shapes(features, copies * targets))[:, :, 0], cosines
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from priorloop.batch import TOTAL_VARIANCE
 from priorloop.data.pretrained.backbones import TextBackbone
 from priorloop.data.pretrained.features import fill
-from priorloop.data.pretrained.loading import ENGLISH, MULTILINGUAL, PHOTOS, Loaded, Reads, load, pin
+from priorloop.data.pretrained.loading import BACKBONES, ENGLISH, MULTILINGUAL, PHOTOS, Loaded, Reads, load, pin
 from priorloop.data.readers.chunk import EncoderOptions
 from priorloop.devices import choose_device
 from priorloop.errors import PriorloopError
@@ -67,17 +67,20 @@ class Embedding:
         name, revision = pin(options.name)
         return replace(self, name=name, revision=revision)
 
-    def __call__(self, source: object, examples: Sequence[Any], options: EncoderOptions) -> Embedded:
-        model = self._load(options)
-        centre, spread = self._scaling(model)
+    def check_outputs(self, probes: Tensor) -> None:
+        centre = self._scaling()[0]
         if not (
-            model.probes.shape == self.probes.shape
-            and torch.cosine_similarity(self.probes - centre, model.probes - centre).mean() >= SAME_OUTPUTS
+            probes.shape == self.probes.shape
+            and torch.cosine_similarity(self.probes - centre, probes - centre).mean() >= SAME_OUTPUTS
         ):
             raise PriorloopError(
                 f"encoder={self.name} gives other outputs than this model learnt from. "
                 "Give the original as encoder=, or train a new model."
             )
+
+    def __call__(self, source: object, examples: Sequence[Any], options: EncoderOptions) -> Embedded:
+        model, (centre, spread) = self._load(options), self._scaling()
+        self.check_outputs(model.probes)
         if isinstance(model.backbone, TextBackbone):
             self._check_texts(source, model.backbone, examples)
         require_memory(f"{source}: the features", 8 * len(examples) * self.width, "Split it into smaller files.")
@@ -87,9 +90,9 @@ class Embedding:
     def _load(self, options: EncoderOptions) -> Loaded:
         return load(self.name, self.revision, self.reads, choose_device(options.accelerator), options.progress)
 
-    def _scaling(self, model: Loaded) -> tuple[Tensor, float]:
+    def _scaling(self) -> tuple[Tensor, float]:
         """Some text models put all their outputs in a narrow cone."""
-        if not model.backbone.centred:
+        if not BACKBONES[self.reads].centred:
             return torch.zeros(self.width), 1
         return self.probes.mean(0), float(self.probes.var(0).sum().sqrt())
 
