@@ -68,11 +68,15 @@ class EmbeddingPosterior(LinearPosterior):
             self.nearness.scatter_add_(1, self._bins(cosines), weights.double())
         self.marks = self.marks.new_empty(0)
 
-    def forward(self, inputs: Tensor) -> Trace:
+    def forward(self, inputs: Tensor, with_shapes: bool = True) -> Trace:
         trace = Posterior.forward(self, features := self.features(inputs))
-        scores = self._scores(trace.logits, self._cosines(features), self._shapes(features))
+        scores = self._scores(trace.logits, self._cosines(features), self._shapes(features) if with_shapes else None)
         trace.logits = self.calibration(scores, self._seen())
         return trace
+
+    def training_pass(self, inputs: Tensor, randomness: Randomness, sampled: bool = True) -> Trace:
+        """It serves only the cost's curve, for which factoring each class's covariance again is not worth it."""
+        return self.forward(inputs, with_shapes=False)
 
     def tempered(self, inputs: Tensor) -> Tensor:
         return self.answer(inputs)
