@@ -4,7 +4,6 @@ Runs and their features are kept in outputs/pretrained, so a second call encodes
 """
 
 import argparse
-import copy
 import json
 import os
 import shutil
@@ -187,16 +186,16 @@ def learning(_):
     )
     lines = [["Banking77 in 7 tasks", mine, f"adaptive-classifier: {other}", f"**{peer['seconds'] / ours:.1f}×**"]]
 
-    old, new = labels != classes[0], np.flatnonzero(labels == classes[0])[:20]
-    x = Row("banking77").load().train[0]
-    kept = np.r_[np.flatnonzero(old), new]
+    old, x = ~np.isin(labels, classes[:3]), Row("banking77").load().train[0]
+    added = [np.flatnonzero(labels == name)[:20] for name in classes[:3]]
+    kept = np.r_[np.flatnonzero(old), *added]
     refit = median(seconds(lambda: LogisticRegression(max_iter=1000).fit(x[kept], labels[kept]))[1] for _ in range(3))
-    classifier, times = priorloop.Classifier().fit(texts[old], labels[old]), {"`Classifier`": [], "`Model.update`": []}
-    classifier.save(path := RUNS / "live.ckpt")
-    for live, stored in ((copy.deepcopy(classifier), priorloop.load(path)) for _ in range(3)):
-        calls = (lambda: live.partial_fit(texts[new], labels[new]), lambda: stored.update(texts[new], labels[new]))  # noqa: B023
-        for each, call in zip(times.values(), calls, strict=True):
-            each.append(seconds(lambda: call().predict(texts[:1]))[1])  # noqa: B023
+    (classifier := priorloop.Classifier().fit(texts[old], labels[old])).save(RUNS / "live.ckpt")
+    learners = {"`Classifier`": classifier.partial_fit, "`Model.update`": priorloop.load(RUNS / "live.ckpt").update}
+    times = {
+        name: [seconds(lambda: learn(texts[rows], labels[rows]).predict(texts[:1]))[1] for rows in added]  # noqa: B023
+        for name, learn in learners.items()
+    }
     for name, taken in times.items():
         cells = [f"{median(taken):.2f} s", f"Refitting logistic regression: {refit:.2f} s"]
         lines.append([f"A class of 20 texts, through {name}", *cells, f"**{refit / median(taken):.1f}×**"])

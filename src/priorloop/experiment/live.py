@@ -25,7 +25,7 @@ from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
 from priorloop.experiment.single_rows import SingleRows
 from priorloop.methods import Learner
-from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, Posterior
+from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, LinearPosterior, Posterior
 from priorloop.randomness import CPU
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
@@ -210,6 +210,11 @@ class Live:
         learner = build.build_learner([self.settings], blueprint, CPU, goes_on=origin is not None)
         self._memory = state.restore(learner, schema, [origin]) if origin else None
         self.has_class_gaussians = origin is None or origin.has_class_gaussians
+        if isinstance(network := learner.network, LinearPosterior):
+            network.carries_factor = True
+            earlier = self.learner.network if self.started else None
+            if isinstance(earlier, LinearPosterior) and schema.width == self.schema.width:  # only classes have come
+                network.factored = earlier.factored
         self.learner, self.schema = learner, schema
         self._work = learner.network.members * learner.network.multiplications()
         self._rows = SingleRows.of(learner.network)

@@ -3,6 +3,7 @@
 The last row of each is the bias's 1.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -82,8 +83,8 @@ class EmbeddingFeatures(TableFeatures):
         count = width - inputs
         for_table, rest = min(waves_for(columns), count // 2), inputs - embedded
         super().__init__(rest, for_table + rest, bandwidth, max(1, columns), randomness)
-        squares = randomness.fork("embedded").normal(math.ceil((count - for_table) / embedded), embedded, embedded)
-        directions = torch.linalg.qr(squares).Q.flatten(1, 2)[:, : count - for_table]
+        seeds = randomness.seeds[: len(self.projection)]  # members with one seed share their features
+        directions = torch.stack([_orthogonal(seed, count - for_table, embedded) for seed in seeds])
         directions *= bandwidth * math.sqrt(embedded / TOTAL_VARIANCE)
         self.projection = nn.Buffer(torch.stack(list(map(torch.block_diag, directions, self.projection))))
         waves = torch.full((count - for_table, 1), math.sqrt(2 * self.WAVE_ENERGY / (count - for_table)))
@@ -93,6 +94,14 @@ class EmbeddingFeatures(TableFeatures):
         parts = torch.tensor([count - for_table, for_table, embedded, rest, 1])
         self.of_columns = torch.tensor([False, True, False, True, False]).repeat_interleave(parts) & bool(columns)
         """Which features come from a table's other columns."""
+
+
+@functools.lru_cache(4)
+def _orthogonal(seed: int, count: int, width: int) -> Tensor:
+    """Unit rows, in blocks that are each a rotation. Cached, since a live model is built again for each new class."""
+    squares = Randomness([seed]).seek("features", "embedded").normal(math.ceil(count / width), width, width)
+    rows: Tensor = torch.linalg.qr(squares[0]).Q.flatten(0, 1)[:count]
+    return rows
 
 
 class PatchFeatures(nn.Module):

@@ -14,6 +14,7 @@ from priorloop.batch import Batch
 from priorloop.models import Model, Trace
 from priorloop.models.features import FEATURES, EmbeddingFeatures, TableFeatures
 from priorloop.posteriors.point import PREDICTIVE_SAMPLES, Posterior
+from priorloop.posteriors.precision import Precision
 from priorloop.randomness import Randomness
 
 GUMBEL_SD = math.pi / math.sqrt(6)
@@ -140,8 +141,10 @@ class LinearPosterior(FeaturePosterior):
         self.scatter = nn.Buffer(torch.zeros(self.members, width, width, dtype=torch.float64))
         self.shift = nn.Buffer(torch.zeros(self.members, classes, width, dtype=torch.float64))
         self.noise_sd = nn.Buffer(torch.ones(self.members, 1, 1, 1))
-        self._root: list[Tensor] = []
-        """Λ's Cholesky factor, while it is up to date."""
+        self.factored: Precision | None = None
+        """Λ, while it is up to date."""
+        self.carries_factor = False
+        """Whether a few examples may be added to it. No checkpoint has it, so a resumed run would round otherwise."""
         kinds = torch.arange(width)[None] < self.random_features
         if isinstance(self.hidden_layer, EmbeddingFeatures) and self.hidden_layer.of_columns.any():
             kinds = torch.cat([kinds & ~self.hidden_layer.of_columns, self.hidden_layer.of_columns[None]])
@@ -155,7 +158,7 @@ class LinearPosterior(FeaturePosterior):
             features = features.double()
         self.scatter.add_(outer_sum(features))
         self.shift.add_(product(targets.to(features.dtype), features.mT))
-        self._root.clear()
+        self.factored = self.factored.plus(features) if self.factored and self.carries_factor else None
 
     def solve(self, sample: Iterable[Batch] = ()) -> None:
         """Also sets s² to the value under which the data is most likely."""
@@ -163,7 +166,8 @@ class LinearPosterior(FeaturePosterior):
             if (examples := self.shift[member, :, -1].sum()) >= GROWTH_BETWEEN_CHOICES * choice[-1]:
                 powers = self._choose(self.scatter[member], self.shift[member], choice[:-1].long().tolist())
                 choice.copy_(choice.new_tensor([*powers, examples]))
-        mean = torch.cholesky_solve(self.shift.mT, self._cholesky()).mT
+                self.factored = None
+        mean = self._factored().solve(self.shift.mT).mT
         per_class = self.shift[:, :, -1]  # the bias's feature is 1, so its sums count examples
         residual = 1 - (mean * self.shift).sum((1, 2)) / per_class.sum(1)
         self.mean.copy_(mean.flatten(1))
@@ -173,13 +177,11 @@ class LinearPosterior(FeaturePosterior):
         return GUMBEL_SD / self.noise_sd
 
     def leverage(self, features: Tensor) -> Tensor:
-        if not self._root:
-            self._cholesky()
-        whitened: Tensor = torch.linalg.solve_triangular(self._root[0], features, upper=False)
-        return whitened.square_().sum(1)[:, None, None]
+        return self._factored().leverage(features)[:, None, None]
 
     def row_covariance(self) -> Tensor:
-        return torch.cholesky_inverse(self._cholesky()) * self.noise_sd[:, 0].square()
+        identity = torch.eye(self.scatter.shape[1]).to(self.scatter)
+        return self._factored().solve(identity) * self.noise_sd[:, 0].square()
 
     def _choose(self, scatter: Tensor, shift: Tensor, start: list[int]) -> list[int]:
         """Climb the evidence (MacKay 1992) by factors of 2, and take half of each best precision, or at least 1.
@@ -211,9 +213,8 @@ class LinearPosterior(FeaturePosterior):
     def _precisions(self, powers: Tensor) -> Tensor:
         return torch.exp2(powers @ self.kinds.to(powers.dtype))
 
-    def _cholesky(self) -> Tensor:
-        precisions = self.prior_precision if self.choice is None else self._precisions(self.choice[:, :-1])
-        factor, failed = torch.linalg.cholesky_ex(plus_identity(self.scatter, precisions))
-        result: Tensor = factor.masked_fill_(failed.bool()[:, None, None], torch.nan)
-        self._root[:] = [result.float()]
-        return result
+    def _factored(self) -> Precision:
+        if self.factored is None:
+            precisions = self.prior_precision if self.choice is None else self._precisions(self.choice[:, :-1])
+            self.factored = Precision.of(plus_identity(self.scatter, precisions))
+        return self.factored
