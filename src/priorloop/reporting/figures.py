@@ -168,7 +168,7 @@ def _mosaic(
         clim=(-1, 1) if signed else None,
     )
     names, families = legible(units[:count] if units else [f"unit {unit + 1}" for unit in range(count)], longest=10)
-    axes.set_xticks(range(count), names, family=families)
+    axes.set_xticks(range(count), names, family=families, size=7)
     if units and names[0] == "#1":
         title += ". #1 is the first of results.json's classes"
     axes.set_yticks(range(height), list(rows))

@@ -31,13 +31,8 @@ def results_table(results: Results) -> str:
             f"{results['average_ece']:.2%}",
         ]
     )
-    shares = (
-        "validation_accuracy",
-        "average_incremental_accuracy",
-        "forgetting",
-        "backward_transfer",
-        "forward_transfer",
-    )
+    shares = ["validation_accuracy", *["average_incremental_accuracy"] * (len(matrix) > 1)]
+    shares += ["forgetting", "backward_transfer", "forward_transfer"]
     notes = [f"{key.replace('_', ' ')} {results[key]:.2%}" for key in shares if results.get(key) is not None]
     footer = ", ".join([f"Trained for {results['train_seconds']:.1f} s", *notes])
     return f"{table(['Task', 'When learnt', 'At the end', 'NLL', 'ECE'], rows)}\n{footer}."

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import json
 import logging
 from collections.abc import Iterator
@@ -98,6 +99,7 @@ def _quietly(progress: bool) -> Iterator[None]:
     from transformers.utils import logging as transformers
 
     with contextlib.ExitStack() as undo:
+        undo.enter_context(contextlib.redirect_stdout(io.StringIO()))  # importing them can print
         for logger in map(logging.getLogger, ("transformers", "sentence_transformers", "huggingface_hub")):
             undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
