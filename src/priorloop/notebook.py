@@ -14,6 +14,7 @@ from hydra.errors import HydraException
 
 from priorloop.errors import PriorloopError
 from priorloop.reporting.summary import Summary
+from priorloop.reporting.terminal import table
 from priorloop.settings.arguments import FOLDER_KEYS, key_of, prepare
 from priorloop.settings.compose import explain
 from priorloop.settings.keywords import Folder
@@ -45,8 +46,8 @@ class Results:
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         self._folders = finished_runs([Path(folder).expanduser() for folder in folders])
-        summary, found = Summary(self._folders), list(map(load_results, self._folders))
-        self._names = [*(key for key in summary.varied or ["method"] if key != "data.digest"), "seed"]
+        self._summary, found = Summary(self._folders), list(map(load_results, self._folders))
+        self._names = [*(key for key in self._summary.varied or ["method"] if key != "data.digest"), "seed"]
         keys = [each["config"] | identity(each["config"]) for each in found]
         self.runs = pd.DataFrame(
             {name: _hashable(own.get(name)) for name in self._names}
@@ -54,7 +55,7 @@ class Results:
             | {"folder": folder}
             for own, each, folder in zip(keys, found, self._folders, strict=True)
         ).rename_axis("run")
-        header, rows = summary.rows()
+        header, rows = self._summary.rows()
         self.summary = pd.DataFrame(rows, columns=header)
         cells = [
             (run, after, task, accuracy)
@@ -83,9 +84,7 @@ class Results:
         return load(self._folders[run] / CHECKPOINT_FILE, **arguments)
 
     def __repr__(self) -> str:
-        from priorloop.reporting.terminal import table
-
-        return table(*Summary(self._folders).readable_rows())
+        return table(*self._summary.readable_rows())
 
     def _with_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
         return self.runs[self._names].reset_index().merge(frame, on="run")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from priorloop.data.encoders import Cells, TableEncoder
-from priorloop.data.encoders.cells import BLANK
+from priorloop.data.encoders.cells import BLANK, Words
 from priorloop.data.history import ENOUGH_VALUES, History, fingerprint, liveliness, usual_ranges
 from priorloop.data.schema import Schema
 from priorloop.errors import AlreadyLearntError, PriorloopError, some_of
@@ -84,7 +84,7 @@ def _moved_words(encoder: TableEncoder, cells: Cells, rows: NDArray[np.bool_]) -
     for (index, _), (codes, vocabulary) in cells.words.items():
         known = encoder.flags.get((index, ""), {}).keys() - {BLANK}
         if encoder.columns[index].kind == "categories" and 1 < len(known) <= FEW_CATEGORIES:
-            counts = np.bincount(codes[rows], minlength=len(vocabulary))
+            counts = Words(codes[rows], vocabulary).counts()
             new = [code for code, word in enumerate(vocabulary) if counts[code] and word and word not in known]
             if counts[new].sum() > 0.9 * counts.sum():
                 moves[index] = (

@@ -29,13 +29,13 @@ class _File:
 
     def hold_out(self, share: float, among: NDArray[np.int64] | slice = slice(None)) -> NDArray[np.bool_]:
         """The copies of a text or a picture stay on one side, where a table's rows may repeat by nature."""
-        if not self.cells.embedded:
+        if not (share and self.cells.embedded):
             return hold_out(self.labels[among], share)
         hashes = self.cells.embedded.hashes[among]
         hashes = np.where(hashes == 0, np.arange(len(hashes), dtype=np.uint64), hashes)  # 0 is for no text
         _, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
-        held = np.zeros(len(hashes), bool)
-        held[np.sort(first)] = hold_out(self.labels[among][np.sort(first)], share)
+        held, originals = np.zeros(len(hashes), bool), np.sort(first)
+        held[originals] = hold_out(self.labels[among][originals], share)
         return held[first[copy_of]]
 
 

@@ -24,13 +24,14 @@ class ClosedForm(Update[FeaturePosterior]):
 
     def __init__(self, network: FeaturePosterior) -> None:
         super().__init__(network, lr=torch.zeros(network.members, 1))
-        self._sample: list[Iterable[Batch]] = []
+        self._sample: Iterable[Batch] = ()
 
     def preview(self, task: Preview) -> None:
-        self._sample = [task.sample]
+        self._sample = task.sample
 
     def change(self, gradient: Tensor, rate: Tensor, step: Step[FeaturePosterior]) -> Tensor:
         return torch.zeros_like(gradient)
 
     def finish_task(self, network: FeaturePosterior) -> None:
-        network.solve(self._sample.pop() if self._sample else ())
+        sample, self._sample = self._sample, ()
+        network.solve(sample)

@@ -71,7 +71,7 @@ class EmbeddingFeatures(TableFeatures):
 
     There the Gaussian kernel is a series in x·x′. The inputs give its linear term exactly, so the cosines have no
     phase and spend themselves on the even terms, along orthogonal directions (Yu et al. 2016). A table's other
-    columns have weaker features of their own, so that they cannot blur the text's.
+    columns have features of their own, whose precision is chosen apart, so that they cannot blur the text's.
     """
 
     FOURIER_ENERGY, LINEAR_ENERGY = 5.0, 1.5

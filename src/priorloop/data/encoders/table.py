@@ -107,9 +107,8 @@ class TableEncoder:
         kinds = {source.name: given.get(column_key(source.name)) or source.kind() for source in sources}
         judged = (source for source in sources if column_key(source.name) not in given)
         reasons = {source.name: reason for source in judged if (reason := source.why_no_feature(kinds[source.name]))}
-        if any(map(Source.names_pictures, sources)) and all(
-            source.name in reasons or source.names_pictures() for source in sources
-        ):
+        file_names = {source.name for source in sources if source.names_pictures()}
+        if file_names and all(name in reasons or name in file_names for name in kinds):
             raise PriorloopError(
                 f"{chunk.source}: a table's file names are not opened. Give a folder with a subfolder for each class, "
                 "or in Python a list of the paths."
