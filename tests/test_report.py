@@ -157,3 +157,7 @@ def test_the_leading_figure_is_accuracy_against_tasks_with_a_band(capsys):
     report(capsys)
     Path("runs/report_figures/tasks.pdf").write_bytes(b"%PDF, edited for the paper")
     assert "not a priorloop figure" in refusal("report", "runs")
+    Path("runs/report_figures/tasks.pdf").unlink()
+    drawn = Path("runs/report_figures/tasks.png")
+    drawn.write_bytes(bytes(200) + drawn.read_bytes())  # as in a document that holds our figure
+    assert "not a priorloop figure" in refusal("report", "runs")

@@ -42,7 +42,9 @@ def legible(labels: Sequence[str], longest: int) -> tuple[list[str], list[str]]:
 
 def is_ours(path: Path) -> bool:
     """Whether priorloop drew this figure, and so may replace it."""
-    return SIGNATURE.encode() in path.read_bytes()
+    content = path.read_bytes()
+    # A PNG names its maker at the start, and a PDF only after its pages.
+    return SIGNATURE.encode() in (content if content.startswith(b"%PDF") else content[:200])
 
 
 def pdf(figure: Figure) -> bytes:
