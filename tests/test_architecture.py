@@ -1,6 +1,8 @@
 """Imports run one way, and no code branches on a method's name."""
 
 import ast
+import subprocess
+import sys
 
 import pytest
 from support import METHODS, ROOT
@@ -47,6 +49,13 @@ def test_imports_run_one_way(package):
         if first == "priorloop":
             assert rest[0] in {package, *BASE, *MAY_IMPORT[package]}
         assert package in FRAMEWORKS.get(first, {package})
+
+
+def test_training_from_python_does_without_lightning():
+    code = "import priorloop, sys; priorloop.train([[0], [1]], [0, 1]).update([[2]], [2]); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "torch" in loaded
+    assert not {"lightning", "transformers", "wandb", "matplotlib"}.intersection(loaded)
 
 
 def test_no_code_compares_with_a_methods_name():

@@ -78,6 +78,16 @@ def test_resuming_after_any_minibatch_ends_bit_for_bit(digits, method):
         assert (resumed.record.history, resumed.record.scores) == (unbroken.record.history, unbroken.record.scores)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_the_bare_loop_ends_where_the_trainer_does(digits, method):
+    job = [digits, *short(method), "tasks=2", *(["replay=20"] if method in methods_that_take("replay") else [])]
+    assert_same_state(stack_of(job).learn_bare(), fit(*job))
+    poisoned = stack_of(job)
+    poisoned.learner.network.theta[0] = torch.nan
+    with pytest.raises(DivergenceError, match=r"step 1\b"):
+        poisoned.learn_bare()
+
+
 @pytest.mark.parametrize("method", methods_that_take("init"))
 def test_two_commands_equal_one_run_over_both_files(wine, method):
     job = [

@@ -19,6 +19,7 @@ from priorloop.data.schema import Schema
 from priorloop.data.tensors import as_tensor, raw_dataset, read_pairs
 from priorloop.errors import AlreadyLearntError, DivergenceError, PriorloopError
 from priorloop.evaluation import Evaluation, Scorer
+from priorloop.experiment.assembly import Assembly
 from priorloop.models import ModuleModel
 from priorloop.models.module import copy_of
 from priorloop.prediction import ClassWeight, Predictions, Predictor
@@ -204,15 +205,11 @@ def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_di
 def _learn(
     x: Any, y: Any, settings: dict[str, Any], origin: Checkpoint | None, module: nn.Module | None, config_dir: Folder
 ) -> Checkpoint:
-    # Lightning is slow to import, and prediction does without it.
-    from priorloop.experiment.fit import Fit
-    from priorloop.experiment.trainer import Watchers
-
     if (y is None) != isinstance(x, TorchDataset):
         raise PriorloopError(
             "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
         )
-    watchers = Watchers.of(settings.pop("callbacks", ()), settings.pop("logger", ()))
+    callbacks, loggers = settings.pop("callbacks", ()), settings.pop("logger", ())
     schema = origin.schema if origin else None
     raw = schema.raw if schema else module is not None
     chunk = None if raw else _read(x, y, schema, options := options_among(settings))
@@ -233,7 +230,13 @@ def _learn(
         dataset = Intake.of_one(chunk, schema, options, resolved.recipe["style"])
     for note in dataset.notes:
         log.info(note)
-    (outcome,) = Fit([resolved], dataset, origin, module=module, watchers=watchers).run(evaluate=False)
+    if not (callbacks or loggers or resolved.needs_trainer):
+        return Assembly([resolved], dataset, origin, module=module).learn_bare()
+    from priorloop.experiment.fit import Fit  # Lightning takes seconds to import
+    from priorloop.experiment.trainer import Watchers
+
+    watchers = Watchers.of(callbacks, loggers) if callbacks or loggers else None
+    (outcome,) = Fit([resolved], dataset, origin, module=module).run(evaluate=False, watchers=watchers)
     if isinstance(outcome, DivergenceError):
         raise outcome
     return outcome

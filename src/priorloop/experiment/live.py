@@ -29,7 +29,7 @@ from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, LinearPos
 from priorloop.randomness import CPU
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
-from priorloop.training.bare import learn_task
+from priorloop.training.bare import learn_stream
 
 ABSORBED_ROWS = 250
 SURE_TO_FIT = 2**24
@@ -261,5 +261,5 @@ class Live:
         stream = build.build_stream([self.settings], dataset, self, class_weight=None)  # it judges nothing
         stream.memory = self._memory
         with computing(stream.largest_minibatch * self._work):
-            learn_task(self.learner, stream, self.settings.recipe["hopeless_loss"])
+            learn_stream(self.learner, stream, self.settings.recipe["hopeless_loss"])
         self._memory = stream.memory

@@ -20,6 +20,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning  # type: ignore[attr-defined]
 
 from priorloop.errors import PriorloopError
+from priorloop.experiment.build import make
 from priorloop.training.recursion import PriorRecursionCallback
 
 
@@ -28,6 +29,12 @@ class Watchers(NamedTuple):
 
     callbacks: list[Callback]
     loggers: list[Logger]
+
+    @classmethod
+    def named_in(cls, trainer: dict[str, Any]) -> "Watchers":
+        return cls.of(
+            *(make(f"trainer.{key}", trainer[key]) if trainer.get(key) else () for key in ("callbacks", "logger"))
+        )
 
     @classmethod
     def of(cls, callbacks: Any, loggers: Any) -> "Watchers":

@@ -5,6 +5,7 @@ from typing import Any
 
 COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
+LIGHTNINGS_OWN = ("callbacks", "logger", "profiler", "deterministic", "benchmark")
 UNSAID: dict[str, object] = {"class_order": "natural", "encoder": "auto", "class_weight": None}
 UNSAID |= dict.fromkeys(("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "replay_total", "quadratic"), 0)
 """Keys that say nothing at these values, so that a run is the same with or without them."""
@@ -34,6 +35,11 @@ class Settings:
         return replace(
             self, config=config, recipe=self.recipe | {"rehearsal": self.recipe["rehearsal"] | {"wanted": False}}
         )
+
+    @property
+    def needs_trainer(self) -> bool:
+        """Whether it asks for anything that only a run under Lightning does."""
+        return any([self.config["cuda_graph"], *map(self.config["trainer"].get, LIGHTNINGS_OWN)])
 
     @property
     def seed(self) -> int:

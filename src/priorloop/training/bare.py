@@ -1,23 +1,21 @@
-"""A task without a Trainer, for a caller to whom Lightning's set-up would cost more than the learning."""
-
-import torch
+"""A job without a Trainer, for callers to whom importing and setting up Lightning costs more than the learning."""
 
 from priorloop.data.stream import Stream
 from priorloop.errors import DivergenceError
 from priorloop.methods import Learner
+from priorloop.training import turns
 
 
-def learn_task(learner: Learner, stream: Stream, hopeless_loss: float) -> None:
-    """Make the calls that the callbacks make, for a stream of one task."""
-    learner.begin_task(stream.stages[0].examples, stream.preview(0))
+def learn_stream(learner: Learner, stream: Stream, hopeless_loss: float) -> None:
     losses = []
     for position in stream.positions():
+        if not position.in_task:
+            turns.open_task(learner, stream, position.task)
         losses += learner.learn(batch := stream.minibatch(position))
-        if learner.recursion == "minibatch":
-            learner.absorb([batch])
-    if not (torch.stack(losses).max() < hopeless_loss and learner.network.theta.isfinite().all()):
-        raise DivergenceError(learner.minibatches)
-    if learner.recursion != "minibatch":
-        learner.absorb(stream.training_pass(0))
-    learner.end_task()
-    stream.keep_examples(0)
+        turns.absorb_if_due(learner, stream, position, batch)
+        if position.last:
+            turns.close_task(learner, stream, position.task)
+        if position.last or len(losses) >= turns.CHECK_EVERY:
+            if diverged := turns.divergences(learner, position, losses, hopeless_loss):
+                raise DivergenceError(diverged[0])
+            losses.clear()

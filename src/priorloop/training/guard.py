@@ -1,11 +1,8 @@
 """Noticing divergence without reading from the device at every step."""
 
-import torch
-
 from priorloop.data.stream import Position
 from priorloop.training.module import ContinualModule, StreamCallback
-
-CHECK_EVERY = 100
+from priorloop.training.turns import CHECK_EVERY, divergences
 
 
 class AllDivergedError(Exception):
@@ -26,11 +23,7 @@ class DivergenceGuard(StreamCallback):
     def check(self, module: ContinualModule, position: Position) -> None:
         network = module.learner.network
         if module.losses:
-            healthy = torch.stack(module.losses, 1) < self.hopeless_loss
-            healthy[:, -1] &= network.theta.square().sum((1, 2)).isfinite()
-            before = (position.number + 1) * module.learner.steps - len(module.losses)
-            for member, step in (~healthy).nonzero().tolist():
-                self.diverged.setdefault(0 if network.memories else member, before + step + 1)
+            self.diverged = divergences(module.learner, position, module.losses, self.hopeless_loss) | self.diverged
             module.losses.clear()
         if len(self.diverged) == (1 if network.memories else network.members):
             raise AllDivergedError

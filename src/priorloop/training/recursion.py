@@ -17,6 +17,7 @@ from priorloop.models.module import Forward, running_norms
 from priorloop.training.loaders import Unpack
 from priorloop.training.module import ContinualModule
 from priorloop.training.own_loop import PriorRecursion
+from priorloop.training.turns import absorb_if_due
 
 
 class PriorRecursionCallback(Callback):
@@ -104,10 +105,8 @@ class PriorRecursionCallback(Callback):
             self.recursion.after_step()
             if _was_last_batch(trainer, batch_idx):  # the checkpoints that come next should hold the task
                 self.recursion.end_task()
-        elif pl_module.learner.recursion == "minibatch":
-            pl_module.learner.absorb([batch.latest])
-        elif (position := batch.positions[-1]).last:
-            pl_module.learner.absorb(batch.stream.training_pass(position.task))
+        else:
+            absorb_if_due(pl_module.learner, batch.stream, batch.positions[-1], batch.latest)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._around_optimizer and self.recursion.in_task:

@@ -6,6 +6,7 @@ from lightning.pytorch import Trainer
 
 from priorloop.data.stream import Position, Stream
 from priorloop.training.module import ContinualModule, StreamCallback
+from priorloop.training.turns import close_task, open_task
 
 
 class TaskSwitchCallback(StreamCallback):
@@ -19,11 +20,10 @@ class TaskSwitchCallback(StreamCallback):
         task = batch.positions[0].task
         if task != self._prepared:
             self._prepared = task
-            pl_module.learner.begin_task(self.stream.stages[task].examples, self.stream.preview(task))
+            open_task(pl_module.learner, self.stream, task)
             if pl_module.graph:
                 pl_module.graph.forget()
 
     def after_minibatch(self, module: ContinualModule, position: Position) -> None:
         if position.last:
-            module.learner.end_task()
-            self.stream.keep_examples(position.task)
+            close_task(module.learner, self.stream, position.task)
