@@ -109,3 +109,11 @@ def test_the_chosen_precision_is_the_peak_of_the_dense_laplace_evidence():
 
     best = max(torch.logspace(0, 2, 30, dtype=torch.float64), key=log_evidence)
     assert float(state["prior.evidence.precision"]) == pytest.approx(float(best), rel=0.2)
+
+
+@pytest.mark.parametrize(("columns", "seed"), [(1, 0), (4, 1)])
+def test_a_model_of_two_rows_knows_them_and_learns_on(columns, seed):
+    x = (torch.arange(3.0)[:, None] + 0.1 * torch.randn(3, columns, generator=torch.manual_seed(seed))).numpy()
+    model = priorloop.train(x[:2], [0, 1], seed=seed)
+    assert model.evaluate(x[:2], [0, 1]).nll < 0.6
+    assert model.update(x[2:], [2]).evaluate(x, [0, 1, 2]).nll < 1

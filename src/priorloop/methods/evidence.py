@@ -14,6 +14,10 @@ from priorloop.posteriors import KroneckerPosterior, Posterior
 from priorloop.randomness import Randomness
 
 FIRST, WEAKEST, STRONGEST = 3.0, 0.01, 1000.0
+STRONGEST_A_ROW = 0.25
+"""A stronger prior than a handful of rows can resist shrinks the weights to 0, which then calls for a stronger one."""
+MOST_GROWTH = 10
+"""A weaker prior moves the old mode to W*·α*/α, where the old data's curvature no longer holds."""
 REVIEWS, REVIEWED_SHARE = 5, 0.7
 """α is set so many times in a task, evenly over this first share of its steps."""
 
@@ -42,6 +46,9 @@ class EvidencePrior(KroneckerPrior):
     def preview(self, task: Preview) -> None:
         self._task = task
         self._due = {round(task.minibatches * REVIEWED_SHARE * (each + 1) / REVIEWS) for each in range(REVIEWS)}
+        rows = (self.evidence.class_counts + task.class_counts).sum(1)[:, None, None]
+        self._strongest = (STRONGEST_A_ROW * rows).clamp(max=STRONGEST)
+        self.evidence.precision.clamp_(max=self._strongest)
 
     def prepare(self, network: KroneckerPosterior, task_size: int) -> None:
         super().prepare(network, task_size)
@@ -71,14 +78,15 @@ class EvidencePrior(KroneckerPrior):
         # The head's G is the mean of diag(p) − p·pᵀ, so its trace is the predictions' impurity.
         impurity = diagonal(outputs[len(network.model.layers) - 1]).sum(1) / (1 - shares.square().sum(1))
         temper = (1.5 * impurity).sqrt().clamp(0.15, 1)[:, None, None]
-        chosen = (temper * determined / network.theta.square().sum((1, 2), keepdim=True)).clamp(WEAKEST, STRONGEST)
+        chosen = (temper * determined / network.theta.square().sum((1, 2), keepdim=True)).clamp(min=WEAKEST)
+        chosen = chosen.minimum(self._strongest)
         precision.copy_(torch.where(determined > 0, chosen, precision))  # one class alone determines nothing
 
     def _set_pull(self) -> None:
         """In place, for CUDA graphs. The prior's own step must not overshoot, as it would on a handful of rows."""
         now, absorbed = self.evidence.precision, self.evidence.absorbed_precision
         self._decay.copy_((now / self._task_size).minimum(1 / self.lr))
-        torch.mul(self._decay * (1 - absorbed / now), self.anchor[:, None], out=self._inward)
+        torch.mul(self._decay * (1 - (absorbed / now).clamp(max=MOST_GROWTH)), self.anchor[:, None], out=self._inward)
 
 
 def kronecker_prior(network: KroneckerPosterior, decay: Tensor | str, **numbers: Any) -> KroneckerPrior:
