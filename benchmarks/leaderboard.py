@@ -89,7 +89,7 @@ def run(row, roots):
             subprocess.run([*command, "trainer.accelerator=cpu"], env=environment, capture_output=True, check=True)
             # A run claims its folder once its libraries and data are loaded.
             (folder / SECONDS_FILE).write_text(str(time.time() - (folder / "settings.json").stat().st_mtime))
-    print(f"{summary(row, 'average_accuracy').percent():>14}  {row}", flush=True)
+    print(f"{Estimate.of([each['average_accuracy'] for each in runs_of(row)]).percent():>14}  {row}", flush=True)
 
 
 def run_sweep():
@@ -103,22 +103,19 @@ def runs_of(row):
     return [load_results(folder_of(row) / str(seed)) for seed in range(SEEDS)]
 
 
-def summary(row, metric):
-    return Estimate.of([results[metric] for results in runs_of(row)])
-
-
 def table(rows, by_task):
     header = ["`priorloop train` with", "Method", "Accuracy (%)"]
     header += ["Task 1", "Task 2", "Task 3"] if by_task else ["State (MB)", "NLL", "ECE (%)"]
     lines = []
     for row in rows:
-        runs, (group,) = runs_of(row), Summary(folder_of(row) / str(seed) for seed in range(SEEDS)).settings
+        (group,) = Summary(folder_of(row) / str(seed) for seed in range(SEEDS)).settings
+        runs = list(group.runs.values())
         if by_task:
             more = [f"{100 * fmean(each['accuracy'][-1][task] for each in runs):.2f}" for task in range(3)]
         else:
-            nll, ece = (summary(row, key).mean for key in ("average_nll", "average_ece"))
+            nll, ece = (group.estimate(key).mean for key in ("average_nll", "average_ece"))
             more = [group.megabytes(), f"{nll:.3f}", f"{100 * ece:.1f}"]
-        lines.append([f"`{row}`", runs[0]["config"]["method"], summary(row, "average_accuracy").percent(), *more])
+        lines.append([f"`{row}`", runs[0]["config"]["method"], group.percent("average_accuracy"), *more])
     return header, lines
 
 

@@ -38,6 +38,5 @@ recipe:
   hopeless_loss: .inf
   refuses:
     replay: its posterior is exact, so replay would count examples twice
-    replay_total: its posterior is exact, so replay would count examples twice
     model: it brings its own fixed features, under an exact linear layer
     cuda_graph: it takes no gradient steps

@@ -22,5 +22,4 @@ recipe:
     cumulative: true
   refuses:
     replay: it already trains on every old example
-    replay_total: it already trains on every old example
     init: it needs the old data, so list every file in data.train instead

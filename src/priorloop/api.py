@@ -13,15 +13,16 @@ from torch.utils.data import Dataset as TorchDataset
 from priorloop.data.encoders import RawEncoder, needs_pretrained
 from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
-from priorloop.data.readers import Chunk, Options, Request
+from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.memory import read_labels, read_memory
-from priorloop.data.schema import Schema
+from priorloop.data.schema import Schema, request_for
 from priorloop.data.tensors import as_tensor, raw_dataset, read_pairs
 from priorloop.errors import AlreadyLearntError, DivergenceError, PriorloopError
 from priorloop.evaluation import Evaluation, Scorer
 from priorloop.experiment.assembly import Assembly
 from priorloop.models import ModuleModel
 from priorloop.models.module import copy_of
+from priorloop.posteriors import Posterior
 from priorloop.prediction import ClassWeight, Predictions, Predictor
 from priorloop.settings.keywords import OWN_MODULE, Folder, by_text, options_among, options_of, resolve_for_arrays
 from priorloop.settings.values import validate
@@ -48,10 +49,19 @@ class Model:
 
     def __init__(self, checkpoint: Checkpoint, module: nn.Module | None = None, config_dir: Folder = None) -> None:
         self._checkpoint, self._module, self._config_dir = checkpoint, module, config_dir
-        self._predictors: dict[int | None, Predictor] = {}
+        self._forget_built()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_predictors": {}}
+        return vars(self) | {"_network": None, "_predictors": {}}
+
+    def _forget_built(self) -> None:
+        self._network: Posterior | None = None
+        self._predictors: dict[int | None, Predictor] = {}
+
+    def _built(self) -> Posterior:
+        if self._network is None:
+            self._network = self._checkpoint.build_network(self._module)
+        return self._network
 
     @property
     def classes(self) -> list[Any]:
@@ -78,7 +88,7 @@ class Model:
             self._checkpoint = _learn(x, y, settings, self._checkpoint, self._module, self._config_dir)
         except AlreadyLearntError:
             warnings.warn('these rows have been learnt, and are not again without allow="repeats".', stacklevel=2)
-        self._predictors.clear()
+        self._forget_built()
         return self
 
     def predict(self, x: Any, task: int | None = None, class_weight: ClassWeight = None, **options: Any) -> Predictions:
@@ -110,7 +120,7 @@ class Model:
 
     def _predictor(self, task: int | None) -> Predictor:
         if task not in self._predictors:
-            self._predictors[task] = Predictor(self._checkpoint, task, self._module)
+            self._predictors[task] = Predictor(self._checkpoint, task, self._built())
         return self._predictors[task]
 
     def posterior(self) -> dict[str, dict[str, torch.Tensor]]:
@@ -126,7 +136,7 @@ class Model:
             >>> layer["mean"].shape, layer["sd"].shape, layer["input_factor"].shape
             (torch.Size([2, 6]), torch.Size([2, 6]), torch.Size([6, 6]))
         """
-        network = self._checkpoint.build_network(self._module)
+        network = self._built()
         return {
             block: {name: network.by_job(values)[0].clone() for name, values in parts.items()}
             for block, parts in network.describe().items()
@@ -180,8 +190,12 @@ def train(
         ['high']
     """
     module = copy_of(model) if isinstance(model, nn.Module) else None
-    named = {} if model is None or module is not None else {"model": model}
-    return Model(_learn(x, y, {"method": method, **named, **settings}, None, module, config_dir), module, config_dir)
+    named = {
+        key: name
+        for key, name in {"method": method, "model": model if module is None else None}.items()
+        if name is not None
+    }
+    return Model(_learn(x, y, named | settings, None, module, config_dir), module, config_dir)
 
 
 def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_dir: Folder = None) -> Model:
@@ -197,9 +211,9 @@ def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_di
         >>> load("model.ckpt").classes
         [3, 7]
     """
-    checkpoint = load_finished(Path(path).expanduser())
-    checkpoint.build_network(model)  # so that a misfit shows now
-    return Model(checkpoint, None if model is None else copy_of(model), config_dir)
+    loaded = Model(load_finished(Path(path).expanduser()), None if model is None else copy_of(model), config_dir)
+    loaded._built()  # so that a misfit shows now
+    return loaded
 
 
 def _learn(
@@ -210,15 +224,13 @@ def _learn(
             "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
         )
     callbacks, loggers = settings.pop("callbacks", ()), settings.pop("logger", ())
-    schema = origin.schema if origin else None
+    options = options_among(settings)
+    schema = origin.schema.under(options) if origin else None
     raw = schema.raw if schema else module is not None
-    chunk = None if raw else _read(x, y, schema, options := options_among(settings))
-    if settings.get("method", "") is None:
-        needs_pixels = settings.get("model", "mlp") != "mlp" or settings.get("flip") or settings.get("crop")
-        pretrained = chunk and not needs_pixels and needs_pretrained(chunk, options)
-        settings["method"] = "conjugate" if pretrained else "kron"
+    chunk = None if raw else _read(x, y, schema, options)
+    embeddable = bool(chunk and not origin and "method" not in settings and needs_pretrained(chunk, options))
     keywords = settings if module is None else OWN_MODULE | settings
-    resolved, options = resolve_for_arrays(keywords, origin.config if origin else None, config_dir)
+    resolved, options = resolve_for_arrays(keywords, origin.config if origin else None, config_dir, embeddable)
     if chunk is None:
         if settings.get("rehearsal"):
             raise PriorloopError(
@@ -252,5 +264,4 @@ def _read(x: Any, y: Any, schema: Schema | None, options: Options) -> Chunk:
     if isinstance(x, TorchDataset):
         inputs, y = read_pairs(x, keep_inputs=True)
         x = _stacked(inputs, schema)
-    request = schema.under(options).request(False, options) if schema else Request.of_first(False, options)
-    return read_memory(x, y, request)
+    return read_memory(x, y, request_for(schema, False, options))

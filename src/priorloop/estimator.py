@@ -20,7 +20,14 @@ from priorloop.data.intake import Intake
 from priorloop.data.labels import in_type
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import label_text
-from priorloop.data.readers.memory import as_array, has_named_columns, read_labels, read_memory, texts_or_pictures
+from priorloop.data.readers.memory import (
+    as_array,
+    has_named_columns,
+    read_labels,
+    read_memory,
+    texts_or_pictures,
+    with_labels,
+)
 from priorloop.errors import PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.prediction import Predictions, Predictor
@@ -232,7 +239,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return Chunk("X", numbers, **({} if y is None else read_labels(y, len(numbers))))
         if type(X) is dict and all(value is None or np.isscalar(value) for value in X.values()):
             X = [X]  # one row, as River has it
-        if not has_named_columns(X) and not texts_or_pictures(X, live.request(labelled=False)):
+        request = live.request(labelled=False)
+        if not has_named_columns(X):
+            if found := texts_or_pictures(X, request):
+                return with_labels(found, y)
             X = as_array(X)
             if X.ndim < 2 or not X.size or X.dtype.kind == "c":
                 check_array(X)  # for scikit-learn's own words
@@ -243,7 +253,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                     )
                 if hasattr(self, "feature_names_in_"):
                     X = dict(zip(self.feature_names_in_, X.T, strict=True))
-        return read_memory(X, y, live.request(labelled=False))
+        return read_memory(X, y, request)
 
     def _as_numbers(self, X: Any, live: Live) -> NDArray[Any] | None:
         """The usual rows of a stream, which need no reader: numbers alone, in the model's own columns."""

@@ -19,7 +19,7 @@ from priorloop.settings.arguments import FOLDER_KEYS, key_of, prepare
 from priorloop.settings.compose import explain
 from priorloop.settings.keywords import Folder
 from priorloop.settings.model import identity
-from priorloop.storage.results import CHECKPOINT_FILE, HISTORY_FILE, METRICS, finished_runs, load_results
+from priorloop.storage.results import CHECKPOINT_FILE, HISTORY_FILE, METRICS, finished_runs
 
 if TYPE_CHECKING:
     from priorloop.api import Model
@@ -46,7 +46,8 @@ class Results:
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         self._folders = finished_runs([Path(folder).expanduser() for folder in folders])
-        self._summary, found = Summary(self._folders), list(map(load_results, self._folders))
+        self._summary = Summary(self._folders)
+        found = self._summary.results
         self._names = [*(key for key in self._summary.varied or ["method"] if key != "data.digest"), "seed"]
         keys = [each["config"] | identity(each["config"]) for each in found]
         self.runs = pd.DataFrame(
@@ -128,10 +129,8 @@ def _train(arguments: list[str], quiet: bool) -> None:
         tempfile.TemporaryFile("w+", encoding="utf-8") as errors,
         subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors, encoding="utf-8") as process,
     ):
-        printed = []
         try:
             for line in process.stdout or ():
-                printed.append(line)
                 if not quiet:
                     print(line, end="")
         except BaseException:
@@ -139,8 +138,7 @@ def _train(arguments: list[str], quiet: bool) -> None:
             raise
         if process.wait():
             errors.seek(0)
-            failures = "".join(line for line in printed if "FAILED" in line)
-            raise PriorloopError(failures + errors.read().rpartition("\nError: ")[2].removeprefix("Error: ").strip())
+            raise PriorloopError(f"\n{errors.read()}".rpartition("\nError: ")[2].strip())
 
 
 def _hashable(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from priorloop.batch import PASS_ROWS
 from priorloop.data.checks import check_moves
@@ -16,6 +16,7 @@ from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import rows_per_chunk
 from priorloop.devices import computing
 from priorloop.errors import PriorloopError
+from priorloop.posteriors import Posterior
 from priorloop.randomness import Randomness
 from priorloop.storage.checkpoint import Checkpoint
 
@@ -69,17 +70,19 @@ class Predictions:
 
 
 class Predictor:
-    """A checkpoint's posterior predictive, on the CPU. `task` picks a head, for a model that has several."""
+    """A checkpoint's posterior predictive, on the CPU.
 
-    def __init__(self, checkpoint: Checkpoint, task: int | None = None, module: nn.Module | None = None) -> None:
+    `task` picks a head, for a model that has several. `network` is the checkpoint's, if the caller has built it.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, task: int | None = None, network: Posterior | None = None) -> None:
         self.schema, self._class_weight = checkpoint.schema, checkpoint.config.get("class_weight")
         self._drifts = bool(checkpoint.config.get("drift"))
         self.outputs = _head(checkpoint, task)
         self.names = [self.schema.classes[output] for output in self.outputs]
         self.classes = in_type(self.names, self.schema.label_type)
         randomness = Randomness([checkpoint.config["seed"]])
-        with computing(0):
-            self._network = network = checkpoint.build_network(module)
+        self._network = network = checkpoint.build_network() if network is None else network
         self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS
         self._work = self._rows * network.multiplications()
         with computing(self._work):

@@ -60,7 +60,7 @@ class Application:
 
             check_same_arguments(config := _model_config(self._of_model), stored.config.get("model", {}))
             module = own_module(config, stored.schema, stored.config["seed"])
-        return Predictor(stored, self._task, module)
+        return Predictor(stored, self._task, stored.build_network(module))
 
     def run(self, predictor: "Predictor", labelled: bool) -> Iterator[tuple["Chunk", "Predictions"]]:
         from priorloop.data.readers import read_file

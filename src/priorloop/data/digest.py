@@ -1,7 +1,8 @@
-"""Telling whether a file or a folder has changed."""
+"""Telling whether a file or a folder has changed, or has been damaged."""
 
 import hashlib
 import json
+import zipfile
 from pathlib import Path
 
 from priorloop.errors import PriorloopError
@@ -17,3 +18,19 @@ def digest(path: Path) -> str:
     files = sorted(file for file in path.rglob("[!.]*") if file.is_file())
     listing = [(file.relative_to(path).as_posix(), digest(file)) for file in files]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
+def is_intact(path: Path, tensors: bool = True) -> bool:
+    """Whether an archive of torch's is there, and its checksums hold, which `torch.load` does not check."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # torch stores entries as they are, so they cannot add up to more than the file.
+            if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size:
+                return False
+            if tensors:
+                return archive.testzip() is None
+            return any(archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl"))
+    except (MemoryError, PermissionError):
+        raise
+    except Exception:  # a damaged archive can fail in nearly any way
+        return False

@@ -16,7 +16,7 @@ from priorloop.data.history import liveliness, row_hashes, usual_ranges
 from priorloop.data.labels import UNKNOWN, Classes
 from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.chunk import rows_per_chunk
-from priorloop.data.schema import Schema
+from priorloop.data.schema import Schema, request_for
 from priorloop.errors import PriorloopError, some_of
 
 
@@ -70,9 +70,7 @@ class Intake:
         return self._schema
 
     def request(self, labelled: bool) -> Request:
-        if self._schema:
-            return self._schema.request(labelled, self.options)
-        return Request.of_first(labelled, self.options)
+        return request_for(self._schema, labelled, self.options)
 
     def add_training(self, chunk: Chunk) -> None:
         earlier, known = self._schema or self._first_schema(chunk), len(self.classes.names)

@@ -105,3 +105,8 @@ class Schema:
             "history": History.from_stored(stored["history"]),
         }
         return cls(**{name: value for name, value in stored.items() if name != "kind"} | parts)
+
+
+def request_for(schema: Schema | None, labelled: bool, options: Options) -> Request:
+    """What a model expects of a file. Where there is none yet, the file is free to choose."""
+    return schema.request(labelled, options) if schema else Request.of_first(labelled, options)

@@ -170,15 +170,21 @@ class Stream:
         rows, tasks = self.tasks[task].split.train, self.earlier_tasks + task
         rows = rows[self._randomness.seek("keep", tasks).permutation(len(rows)).to(self.device)]
         if self.replay_is_total:
-            rows = rows.gather(1, _classes_in_turn(self._labels[rows]))
-        new = self._fetch(self.tasks[task], rows[:, : self.replay])
-        self.memory = new if self.memory is None else _join([self.memory, new])
-        if self.replay_is_total:
-            # Every leading part of the memory is spread evenly over its tasks, so the end is what goes.
-            old, added = self.memory.labels.shape[1] - new.labels.shape[1], new.labels.shape[1]
-            turns = torch.cat([torch.arange(old) // max(1, tasks), torch.arange(added)])
-            kept = turns.argsort(stable=True)[: self.replay].to(self.device)
-            self.memory = Sample(*(each[:, kept] for each in self.memory))
+            self.memory = self._shared_memory(self.tasks[task], rows, tasks)
+        else:
+            self.memory = self._memory_plus(self.tasks[task], rows)
+
+    def _memory_plus(self, task: Task, rows: Tensor) -> Sample:
+        new = self._fetch(task, rows[:, : self.replay])
+        return new if self.memory is None else _join([self.memory, new])
+
+    def _shared_memory(self, task: Task, rows: Tensor, earlier_tasks: int) -> Sample:
+        """Every leading part of the memory is spread evenly over its tasks and classes, so the end is what goes."""
+        joined = self._memory_plus(task, rows.gather(1, _classes_in_turn(self._labels[rows])))
+        added = min(self.replay, rows.shape[1])
+        turns = torch.cat([torch.arange(joined.labels.shape[1] - added) // max(1, earlier_tasks), torch.arange(added)])
+        kept = turns.argsort(stable=True)[: self.replay].to(self.device)
+        return Sample(*(each[:, kept] for each in joined))
 
     def _order(self, rows: Tensor) -> Tensor:
         return rows[self._randomness.permutation(len(rows)).to(self.device)] if self.schedule.shuffle else rows[None]

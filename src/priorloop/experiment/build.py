@@ -147,7 +147,7 @@ def stack_key(settings: Settings) -> str | None:
     if (
         "model" in config
         or config.get("drift")
-        or parts.get("prequential")
+        or settings.prequential
         or config["trainer"].keys() & {"callbacks", "logger"}
     ):
         return None

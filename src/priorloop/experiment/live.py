@@ -18,14 +18,14 @@ from priorloop.data.encoders.table import LEADING_ROWS
 from priorloop.data.labels import UNKNOWN, Classes, log_weights
 from priorloop.data.readers import Chunk, Options, Request
 from priorloop.data.readers.chunk import gather_any
-from priorloop.data.schema import Schema
+from priorloop.data.schema import Schema, request_for
 from priorloop.data.stream import PREVIEWED_EXAMPLES, Sample, evenly
 from priorloop.devices import computing
 from priorloop.errors import DivergenceError, PriorloopError
 from priorloop.experiment import build, state
 from priorloop.experiment.single_rows import SingleRows
 from priorloop.methods import Learner
-from priorloop.posteriors import EmbeddingPosterior, FeaturePosterior, LinearPosterior, Posterior
+from priorloop.posteriors import FeaturePosterior, Posterior
 from priorloop.randomness import CPU
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
@@ -58,9 +58,8 @@ class Live:
         self._leading: list[Chunk] | None = None if origin else []
         self._exact = bool(settings.recipe.get("closed_form"))
         self._source: object = None
-        self._unsolved = False
-        self._sample: list[Batch] = []
-        """Of the examples since the last solving, for a posterior that calibrates itself on them."""
+        self._unsolved: list[Batch] | None = None
+        """While a closed form has examples that it has not solved for, the sample of them that it will judge."""
         self._memory: Sample | None = None
         if origin:
             self._build(origin.schema.under(options), origin)
@@ -104,11 +103,9 @@ class Live:
         return other
 
     def request(self, labelled: bool) -> Request:
-        if self._leading is None:
-            return self.schema.request(labelled, self.options)
-        if not self._leading:
-            return Request.of_first(labelled, self.options)
-        return replace(self.schema.request(labelled, self.options), columns=self._leading[0].column_names)
+        """While the kinds are open, a column that is left out for now is still read."""
+        request = request_for(self.schema if self.started else None, labelled, self.options)
+        return replace(request, columns=self._leading[0].column_names) if self._leading else request
 
     def start_from(self, dataset: Dataset) -> None:
         """Learn a first task that has been through an `Intake`."""
@@ -210,11 +207,7 @@ class Live:
         learner = build.build_learner([self.settings], blueprint, CPU, goes_on=origin is not None)
         self._memory = state.restore(learner, schema, [origin]) if origin else None
         self.has_class_gaussians = origin is None or origin.has_class_gaussians
-        if isinstance(network := learner.network, LinearPosterior):
-            network.carries_factor = True
-            earlier = self.learner.network if self.started else None
-            if isinstance(earlier, LinearPosterior) and schema.width == self.schema.width:  # only classes have come
-                network.factored = earlier.factored
+        learner.network.go_live(self.learner.network if self.started and schema.width == self.schema.width else None)
         self.learner, self.schema = learner, schema
         self._work = learner.network.members * learner.network.multiplications()
         self._rows = SingleRows.of(learner.network)
@@ -237,13 +230,13 @@ class Live:
         with computing(min(size, count) * self._work):
             for rows in (slice(count * each // pieces, count * (each + 1) // pieces) for each in range(pieces)):
                 network.add(*self._columns(inputs[rows], numbers[rows]))
-        self._unsolved = True
-        if isinstance(network, EmbeddingPosterior):
+        self._unsolved = self._unsolved or []
+        if network.judges_sample:
             chosen, one = evenly(count, PREVIEWED_EXAMPLES), torch.ones(())
-            self._sample.append(
+            self._unsolved.append(
                 Batch(*self._columns(inputs[chosen], numbers[chosen]), None, one, one, count / len(chosen))
             )
-            if sum(batch.size for batch in self._sample) >= 2 * PREVIEWED_EXAMPLES:
+            if sum(batch.size for batch in self._unsolved) >= 2 * PREVIEWED_EXAMPLES:
                 self._solved()
 
     def _columns(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -251,10 +244,10 @@ class Live:
 
     def _solved(self) -> Posterior:
         network = self.learner.network
-        if self._unsolved and isinstance(network, FeaturePosterior):
+        if self._unsolved is not None and isinstance(network, FeaturePosterior):
             with computing(self._work * PREVIEWED_EXAMPLES):
-                network.solve(self._sample)
-            self._unsolved, self._sample = False, []
+                network.solve(self._unsolved)
+            self._unsolved = None
         return network
 
     def _drive(self, dataset: Dataset) -> None:

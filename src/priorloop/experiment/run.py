@@ -5,18 +5,24 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
+
 from priorloop.data.dataset import Dataset
 from priorloop.errors import DivergenceError
-from priorloop.experiment.build import load_dataset
+from priorloop.experiment import build
 from priorloop.experiment.fit import Fit
 from priorloop.experiment.folder import Job, locked
 from priorloop.experiment.prequential import Prequential
 from priorloop.experiment.publish import open_tracker, publish
+from priorloop.randomness import CPU
 from priorloop.storage import checkpoint as checkpoints
 from priorloop.storage.checkpoint import Checkpoint, Record
 from priorloop.storage.results import Results
 
 log = logging.getLogger(__name__)
+
+Loader = Callable[[Job], tuple[Dataset, Checkpoint | None]]
+"""Stands in for `load_inputs`."""
 
 
 def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
@@ -24,7 +30,7 @@ def load_inputs(job: Job) -> tuple[Dataset, Checkpoint | None]:
     origin = load_origin(job)
     # A run of format 1 goes on under its own encoding.
     own = checkpoints.load_if_there(job.checkpoint) if job.begun_in_format_1 else None
-    return load_dataset(job.settings, own or origin, job.features), origin
+    return build.load_dataset(job.settings, own or origin, job.features), origin
 
 
 def load_origin(job: Job) -> Checkpoint | None:
@@ -38,7 +44,7 @@ def run_job(job: Job) -> Results:
         with open_tracker(job) as tracker:
             return publish(job, resumed[0], tracker)
     progress = job.settings.config["trainer"]["enable_progress_bar"]
-    if job.settings.recipe.get("prequential"):
+    if job.settings.prequential:
         if isinstance(outcome := _test_then_train(job, progress), DivergenceError):
             raise outcome
         with open_tracker(job) as tracker:
@@ -60,19 +66,32 @@ def run_job(job: Job) -> Results:
         return publish(job, outcome, tracker)
 
 
-def train_stack(jobs: Sequence[Job], dataset: Dataset, origin: Checkpoint | None) -> list[DivergenceError | None]:
+def try_out(job: Job, load: Loader) -> tuple[torch.device, int | None]:
+    """Build a job's parts, so that its mistakes show. Returns its device, and how many such jobs fit, if known."""
+    settings = job.settings
+    if settings.prequential:
+        Prequential(settings, load_origin(job))
+        return CPU, None
+    dataset, origin = load(job)
+    stream = build.build_stream([settings], dataset, origin)
+    blueprint = build.blueprint_for(settings, schema := stream.scenario.dataset.schema)
+    room = build.members_that_fit(settings, blueprint, schema, stream)
+    build.build_learner([settings], blueprint, stream.device, bool(origin), bool(stream.scenario.heads))
+    return stream.device, room
+
+
+def train_stack(jobs: Sequence[Job], load: Loader) -> list[DivergenceError | None]:
     """Train jobs as one model, up to their finished checkpoints. All must start from the same minibatch."""
     with contextlib.ExitStack() as locks:
         for job in jobs:
             locks.enter_context(locked(job.folder))
             job.claim_folder()
-        outcomes = _train(jobs, _first_fit(jobs, dataset, origin, _stored(jobs)), dataset, origin)
+        if jobs[0].settings.prequential:
+            outcomes = list(map(_test_then_train, jobs))
+        else:
+            dataset, origin = load(jobs[0])
+            outcomes = _train(jobs, _first_fit(jobs, dataset, origin, _stored(jobs)), dataset, origin)
     return [outcome if isinstance(outcome, DivergenceError) else None for outcome in outcomes]
-
-
-def train_on_stream(job: Job) -> DivergenceError | None:
-    with locked(job.folder):
-        return outcome if isinstance(outcome := _test_then_train(job), DivergenceError) else None
 
 
 def _test_then_train(job: Job, progress: bool = False) -> Checkpoint | DivergenceError:

@@ -31,6 +31,7 @@ class ProjectionPrior(Prior[Posterior]):
         self._names = [key_of(block) for block in network.model.layers]
         for name, block in zip(self._names, network.model.layers, strict=True):
             self.register_buffer(name, network.mean.new_zeros(network.members, block.shape[1], block.shape[1]))
+        self.input_axes = {self._names[0]: 2}
         outputs = network.model.layers[-1].shape[0]
         self._used_outputs = f"used{self._names[-1]}"  # by name, as a later task may end in another head
         self.register_buffer(self._used_outputs, network.mean.new_zeros(network.members, outputs, 1, dtype=torch.bool))

@@ -35,6 +35,7 @@ class FourierFeatures(nn.Module):
         directions = randomness.normal(width, inputs) * bandwidth / math.sqrt(min(inputs, TOTAL_VARIANCE))
         projection = torch.cat([directions, 2 * math.pi * randomness.uniform(width, 1)], 2)
         self.projection = nn.Buffer(projection.expand(randomness.members, -1, -1).clone())
+        self.input_axes = {"projection": 1}
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _with_bias(product(self.projection, inputs).cos_())
@@ -56,6 +57,7 @@ class TableFeatures(nn.Module):
         projection = torch.cat([randomness.normal(inputs + 1, count)[:, :-1].mT * (bandwidth / spread), phases], 2)
         self.projection = nn.Buffer(projection.contiguous())
         """Members with one seed share it."""
+        self.input_axes = {"projection": 1}
         scales = [math.sqrt(2 * self.FOURIER_ENERGY / max(1, count))] * count + [
             math.sqrt(self.LINEAR_ENERGY) / spread
         ] * inputs

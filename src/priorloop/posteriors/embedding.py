@@ -36,6 +36,8 @@ class EmbeddingPosterior(LinearPosterior):
     show how near a familiar example lies. Only sums over them are kept.
     """
 
+    judges_sample = True
+
     def __init__(self, model: Model, randomness: Randomness, quadratic: float = 0, **arguments: Any) -> None:
         super().__init__(model, randomness, **arguments)
         self._embedded = slice(self.random_features, self.random_features + arguments["embedded"])

@@ -23,6 +23,7 @@ class KalmanPosterior(FeaturePosterior):
         self.theta.data = self.theta.data.double()  # a millionth example's change is lost in float32
         identity = torch.eye(model.blocks[0].shape[1], dtype=torch.float64)
         self.covariance = nn.Buffer(identity.repeat(self.members, 1, 1) / self.prior_precision)
+        self.input_axes = {"covariance": 2}
         self.residual = nn.Buffer(torch.full((self.members, 1, 1), 1e-8, dtype=torch.float64))
         """Σ ‖y‖² − tr(W·Σ h·yᵀ), which over `count` is the noise under which the data is most likely."""
         self.count = nn.Buffer(self.residual.clone())

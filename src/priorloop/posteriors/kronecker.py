@@ -26,6 +26,7 @@ class Factors(nn.Module):
         outputs, inputs = factor_shapes(network.model, block)
         self.inputs = nn.Buffer(network.theta.new_zeros(network.members, *inputs))
         self.outputs = nn.Buffer(network.theta.new_zeros(network.members, *outputs))
+        self.input_axes = {"inputs": 2} if block is network.model.blocks[0] else {}
 
 
 def factors_by_block(network: Posterior) -> tuple[list[Factors], nn.ModuleDict]:

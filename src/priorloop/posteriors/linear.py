@@ -32,6 +32,9 @@ class FeaturePosterior(Posterior):
     by a Gumbel's, so that their softmax is about the chance that each is the largest. It needs no held-out data.
     """
 
+    judges_sample = False
+    """Whether `solve` has a use for its sample."""
+
     def __init__(
         self,
         model: Model,
@@ -140,6 +143,7 @@ class LinearPosterior(FeaturePosterior):
         classes, width = model.blocks[0].shape
         self.scatter = nn.Buffer(torch.zeros(self.members, width, width, dtype=torch.float64))
         self.shift = nn.Buffer(torch.zeros(self.members, classes, width, dtype=torch.float64))
+        self.input_axes = {"scatter": 2, "shift": 1}
         self.noise_sd = nn.Buffer(torch.ones(self.members, 1, 1, 1))
         self.factored: Precision | None = None
         """Λ, while it is up to date."""
@@ -152,6 +156,9 @@ class LinearPosterior(FeaturePosterior):
         """(kinds, features): those that share a chosen precision: the random ones, and those of other columns."""
         self.choice = nn.Buffer(torch.zeros(self.members, len(kinds) + 1)) if self.chooses_precision else None
         """The base-2 logarithm of each kind's precision, and then the examples that chose them."""
+
+    def go_live(self, earlier: Posterior | None) -> None:
+        self.carries_factor, self.factored = True, earlier.factored if isinstance(earlier, LinearPosterior) else None
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         if (features := self.features(inputs)).shape[1] <= WIDEST_IN_FLOAT64:

@@ -44,6 +44,9 @@ class Posterior(nn.Module):
     def flatten(self, layers: Sequence[Tensor]) -> Tensor:
         return self.model.join(layers)
 
+    def go_live(self, earlier: "Posterior | None") -> None:
+        """It will learn a few examples at a time, in place of an `earlier` one that lacked only some classes."""
+
     def move(self, change: Tensor) -> None:
         self.theta.add_(change)
 

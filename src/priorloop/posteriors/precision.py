@@ -1,6 +1,7 @@
 """A precision matrix in factored form, which can take in a few more examples without being factored again."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -35,7 +36,7 @@ class Precision:
 
     def solve(self, right: Tensor) -> Tensor:
         """Λ⁻¹·right, by Woodbury's identity."""
-        whitened, spanned = _under(self.root, right), self._spanned()
+        whitened, spanned = _under(self.root, right), self._spanned
         whitened -= spanned.mT @ (spanned @ whitened)
         result: Tensor = torch.linalg.solve_triangular(self.root.mT, whitened, upper=True)
         return result
@@ -43,9 +44,10 @@ class Precision:
     def leverage(self, features: Tensor) -> Tensor:
         """hᵀ·Λ⁻¹·h, for each column h."""
         whitened = _under(self.rough_root, features)
-        explained = (self._spanned().float() @ whitened).square_().sum(1)
+        explained = (self._spanned.float() @ whitened).square_().sum(1)
         return whitened.square_().sum(1).sub_(explained).clamp_(min=0)
 
+    @cached_property
     def _spanned(self) -> Tensor:
         """U, for which (I + V·Vᵀ)⁻¹ = I − Uᵀ·U."""
         if not self.added.shape[2]:

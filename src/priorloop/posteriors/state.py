@@ -1,4 +1,8 @@
-"""One member's state as named tensors. Whatever has a value for each weight is stored block by block."""
+"""One member's state as named tensors. Whatever has a value for each weight is stored block by block.
+
+A table's model gains inputs. So a module with another buffer that runs over the first layer's inputs has
+`input_axes`, which gives the number of that buffer's last axes that do.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,10 +16,8 @@ State = Mapping[str, Tensor]
 STATISTICS = "model."
 _OPTIONAL = ("rehearsal.", "prior.evidence.")
 """State that a later task may switch on or off."""
-_NEVER_BY_WEIGHT = re.compile(r"rehearsal\.|(network\.)?(shift|scatter|covariance|hidden_layer)|.*\[layer1\]")
-"""With one layer and one class, these are as wide as the weights."""
-_INPUTS_LAST = re.compile(r".*:layer1|network\.(shift|hidden_layer\.projection)")
-_INPUTS_SQUARED = re.compile(r".*\.\[layer1\](\.inputs)?|network\.(scatter|covariance)")
+_MAY_BE_BY_WEIGHT = re.compile(r"(network\.)?theta|(prior|update|loss)\.[^[]*")
+"""The weights, and what a part keeps for no one block. Anything else is as wide as the weights only by chance."""
 
 
 class MisfitError(Exception):
@@ -41,7 +43,7 @@ def restore(
     current, unplaced = owner.state_dict(), set(states[0])
     places = [{STATISTICS + name: tensor for name, tensor in model.statistics().items()} for _ in states]
     if widths and widths[0] < widths[1]:
-        states = [_widened(state, export(owner, model, member), *widths) for member, state in enumerate(states)]
+        states = [_widened(state, owner, model, member, *widths) for member, state in enumerate(states)]
     for name, tensor in current.items():
         if not tensor.numel():
             current[name] = tensor = _grow(owner, name, tensor, states, model)
@@ -71,9 +73,14 @@ def with_new_inputs(tensor: Tensor, axis: int, count: int) -> Tensor:
     return torch.cat([nn.functional.pad(moved[..., :-1], (0, count)), moved[..., -1:]], -1).movedim(-1, axis)
 
 
-def _widened(stored: State, fresh: State, old: int, new: int) -> State:
-    """A new input was 0 in every example so far. Its sums are 0, and its weights keep their `fresh` values."""
-    state, added = dict(stored), new - old
+def _widened(stored: State, owner: nn.Module, model: Model, member: int, old: int, new: int) -> State:
+    """A new input was 0 in every example so far. Its sums are 0, and its weights keep their fresh values."""
+    state, fresh, added = dict(stored), export(owner, model, member), new - old
+    over_inputs = {
+        f"{path}.{name}": count
+        for path, part in owner.named_modules()
+        for name, count in getattr(part, "input_axes", {}).items()
+    }
     for name in (name for name in stored.keys() & fresh.keys() if not name.startswith(_OPTIONAL)):
         tensor, place = stored[name], fresh[name]
         if not place.numel():  # it is a part's own memory, in which an axis of this length can only be the inputs
@@ -81,10 +88,10 @@ def _widened(stored: State, fresh: State, old: int, new: int) -> State:
             state[name] = with_new_inputs(tensor, axes[0], added) if len(axes) == 1 else tensor
         elif tensor.ndim and tensor.shape[-1] < place.shape[-1]:
             earlier = torch.cat([torch.arange(tensor.shape[-1] - 1), torch.tensor([place.shape[-1] - 1])])
-            squared = _INPUTS_SQUARED.fullmatch(name)
+            squared = over_inputs.get(name) == 2
             if squared and len(place) > 1:
                 state[name] = place.index_put((earlier[:, None], earlier), tensor)
-            elif squared or _INPUTS_LAST.fullmatch(name):
+            elif name in over_inputs or block_of(name) == model.blocks[0].name:
                 # A factor may have grown too wide to keep whole.
                 tensor = tensor.diagonal()[None] if squared and len(tensor) > 1 else tensor
                 state[name] = place[tuple(map(slice, tensor.shape[:-1]))].index_copy(-1, earlier, tensor)
@@ -119,7 +126,7 @@ def _by_block(name: str, stacked: Tensor, member: int, model: Model) -> dict[str
     if not stacked.numel():
         return {name: stacked}
     tensor = stacked[member % len(stacked)]
-    if tensor.shape[-1:] != (model.size,) or _NEVER_BY_WEIGHT.match(name):
+    if tensor.shape[-1:] != (model.size,) or not _MAY_BE_BY_WEIGHT.fullmatch(name):
         return {name: tensor}
     pieces = zip(model.blocks, tensor.split([block.size for block in model.blocks], -1), strict=True)
     return {f"{name}:{block.name}": piece.unflatten(-1, block.shape) for block, piece in pieces}

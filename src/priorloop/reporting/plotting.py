@@ -43,8 +43,8 @@ def legible(labels: Sequence[str], longest: int) -> tuple[list[str], list[str]]:
 def is_ours(path: Path) -> bool:
     """Whether priorloop drew this figure, and so may replace it."""
     content = path.read_bytes()
-    # A PNG names its maker at the start, and a PDF only after its pages.
-    return SIGNATURE.encode() in (content if content.startswith(b"%PDF") else content[:200])
+    # A PNG names its maker at the start. A PDF names its own after those of any figures that it holds.
+    return SIGNATURE.encode() in (content.rpartition(b"/Creator")[2] if content.startswith(b"%PDF") else content)[:200]
 
 
 def pdf(figure: Figure) -> bytes:

@@ -76,8 +76,10 @@ class RunGroup:
 class Summary:
     def __init__(self, folders: Iterable[Path]) -> None:
         settings: dict[str, RunGroup] = {}
+        self.results: list[Results] = []
+        """Each folder's, in order."""
         for folder in folders:
-            results = load_results(folder)
+            self.results.append(results := load_results(folder))
             keys = {key: _spell(value) for key, value in identity(results["config"]).items() if key != "seed"}
             if inputs := results.get("inputs"):
                 keys["data.digest"] = f"{zlib.crc32(' '.join(inputs.values()).encode()):08x}"

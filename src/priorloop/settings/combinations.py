@@ -22,8 +22,9 @@ FIXED_OUTPUTS = ("split_task", "split_domain")
 
 def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: set[str]) -> None:
     method = f"method={values['method']}"
-    for key, reason in recipe.get("refuses", {}).items():
-        if values.get(key):
+    refused = recipe.get("refuses", {})
+    for key, reason in (refused | {"replay_total": refused.get("replay")}).items():
+        if reason and values.get(key):
             raise PriorloopError(f"{key} cannot be used with {method}: {reason}.")
     if values["replay"] and values["replay_total"]:
         raise PriorloopError("replay is for each task, and replay_total for all together. Set one of them to 0.")

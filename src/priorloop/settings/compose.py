@@ -1,7 +1,6 @@
-"""Composing overrides into settings, and refusing those that would silently do nothing."""
+"""Composing overrides into settings."""
 
 import contextlib
-import difflib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,8 @@ from priorloop.errors import PriorloopError
 from priorloop.settings.arguments import GROUPS, key_of
 from priorloop.settings.combinations import check_combinations, check_origin
 from priorloop.settings.model import COSMETIC_KEYS, Settings, identity
-from priorloop.settings.values import KNOWN_KEYS, TRAINER_KEYS, validate
+from priorloop.settings.usage import MLP_KEYS, REHEARSAL_KEYS, refuse_unused
+from priorloop.settings.values import TRAINER_KEYS, validate
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package, and a checkout has it at the top.
@@ -26,11 +26,9 @@ CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.
 # conjugate has no use for evaluations, so that key is in use only where the recipe mentions it.
 ALWAYS_USED = {*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)} - {"evaluations"}
 INHERITED_PARTS = ("network", "prior", "update", "loss", "rehearsal", "learner", "recursion", "stream")
-MLP_KEYS = ("hidden", "activation", "dropout", "init_scale", "init_sd")
 BUILT_IN_MODULES = ("cnn", "alexnet")
 OPEN_KEYS = ("hydra.", "trainer.callbacks.", "trainer.logger.")
 """Whatever is typed under these is for another library to check."""
-REHEARSAL_KEYS = {"components", "rank"}
 SIZE_RULES = {"epochs": "min_steps", "batch_size": "min_batches"}
 
 
@@ -49,25 +47,29 @@ def hydra_session() -> Iterator[None]:
 
 
 def resolve(
-    overrides: Sequence[str], inherited: dict[str, Any] | None = None, composed: DictConfig | None = None
+    overrides: Sequence[str],
+    inherited: dict[str, Any] | None = None,
+    composed: DictConfig | None = None,
+    embeddable: bool | None = None,
 ) -> Settings:
     """One job's settings.
 
-    `inherited` is the config of a model to go on from, in place of `init=`. `composed` is Hydra's
-    composition of the overrides, where it has made one already.
+    `inherited` is the config of a model to go on from, in place of `init=`. `composed` is Hydra's composition of
+    the overrides, where it has made one already. `embeddable` says whether examples that are given in memory
+    call for a pretrained model.
     """
-    settings, used = _settle(overrides, inherited, composed)
-    _refuse_unused(overrides, settings, used)
+    settings, used = _settle(overrides, *_compose(overrides, inherited, composed, embeddable))
+    refuse_unused(overrides, settings.config, used)
     return settings
 
 
 def resolve_sweep(grid: Sequence[Sequence[str]]) -> dict[tuple[str, ...], Settings]:
     """Each distinct job's settings, under the overrides that it uses. A typed key must serve some job."""
-    settled = [_settle(overrides) for overrides in grid]
+    settled = [_settle(overrides, *_compose(overrides)) for overrides in grid]
     used_anywhere = set().union(*(used for _, used in settled))
     jobs: dict[str, tuple[tuple[str, ...], Settings]] = {}
     for overrides, (settings, used) in zip(grid, settled, strict=True):
-        _refuse_unused(overrides, settings, used_anywhere)
+        refuse_unused(overrides, settings.config, used_anywhere)
         kept = tuple(override for override in overrides if key_of(override) in used)
         jobs.setdefault(json.dumps(identity(settings.config), sort_keys=True), (kept, settings))
     return dict(jobs.values())
@@ -85,60 +87,76 @@ def explain(error: Exception) -> PriorloopError:
     return PriorloopError(str(error).strip().splitlines()[0])
 
 
+def _compose(
+    overrides: Sequence[str],
+    inherited: dict[str, Any] | None = None,
+    config: DictConfig | None = None,
+    embeddable: bool | None = None,
+) -> tuple[DictConfig, dict[str, Any] | None]:
+    """The job's config, and that of the model that it goes on from.
+
+    Hydra composes once, unless the config itself names a checkpoint or a file that then chooses the method.
+    """
+    typed = set(map(key_of, overrides))
+    if not inherited:
+        config = hydra.compose("config", list(overrides)) if config is None else config
+        if init := validate({"init": config.init})["init"]:
+            from priorloop.storage.checkpoint import load_config  # needs torch
+
+            inherited = load_config(Path(init))
+        elif "method" not in typed and _reads_through_pretrained(config, embeddable):
+            config = hydra.compose("config", [*overrides, "method=conjugate"])
+    choices = _inherited_choices(inherited, typed) if inherited else []
+    return hydra.compose("config", [*overrides, *choices]) if choices or config is None else config, inherited
+
+
 def _settle(
-    overrides: Sequence[str], inherited: dict[str, Any] | None = None, composed: DictConfig | None = None
+    overrides: Sequence[str], config: DictConfig, inherited: dict[str, Any] | None
 ) -> tuple[Settings, set[str]]:
     """The settings, and the keys that they use."""
-    typed = set(map(key_of, overrides))
-    config = hydra.compose("config", list(overrides)) if composed is None else composed
-    if init := validate({"init": config.init})["init"]:
-        from priorloop.storage.checkpoint import load_finished  # needs torch
-
-        inherited = load_finished(Path(init)).config
-    if inherited and (choices := _inherited_choices(inherited, typed)):
-        config = hydra.compose("config", [*overrides, *choices])
-    elif not inherited and "method" not in typed and _is_pretrained(config):
-        config = hydra.compose("config", [*overrides, "method=conjugate"])
-    own = "_target_" in config.model or config.model.get("name") == "own"
-    raw = _recipe_for_module(config, own) if own or config.model.get("name") != "mlp" else _unresolved(config.recipe)
-    used = (
-        _mentioned(raw)
-        | ALWAYS_USED
-        | {key for key in typed if key.startswith((*OPEN_KEYS, *(["model."] if own else [])))}
-    )
+    typed, own = set(map(key_of, overrides)), _is_own_module(config)
+    raw = _recipe_for_module(config) if _is_module(config) else _unresolved(config.recipe)
+    open_keys = (*OPEN_KEYS, "model.") if own else OPEN_KEYS
+    used = _mentioned(raw) | ALWAYS_USED | {key for key in typed if key.startswith(open_keys)}
     # A default may look up a typed key, as lr does the activation, so typed keys are checked first.
     validate(_values(config, used & typed))
     if inherited:
-        # A schedule suits the kind of data that it was chosen for.
-        streamed = {scenario == "prequential" for scenario in (inherited["scenario"], config.scenario)}
-        alike = inherited["data"]["name"] == config.data.name and len(streamed) == 1
-        parts = [*INHERITED_PARTS, *(["schedule"] if alike else [])]
-        for key in (_mentioned([raw[part] for part in parts]) | {"seed"}) & inherited.keys() - typed:
-            config[key] = inherited[key]
+        _inherit(config, raw, inherited, typed)
+    _follow_other_keys(config, typed)
+    if not config.rehearsal:
+        used -= REHEARSAL_KEYS
+        raw["rehearsal"] |= dict.fromkeys(REHEARSAL_KEYS, 0)
+    values = validate(_values(config, used)) | ({"model": _own_arguments(config, typed)} if own else {})
+    recipe = _resolved(OmegaConf.create({**values, "recipe": raw}).recipe)
+    check_combinations(values, recipe, typed)
+    if inherited:
+        check_origin(values, recipe, typed, inherited)
+    return Settings(values, recipe, frozenset(_mentioned(raw["prior"]))), used
+
+
+def _inherit(config: DictConfig, recipe: dict[str, Any], inherited: dict[str, Any], typed: set[str]) -> None:
+    """A schedule passes on only to the kind of data that it was chosen for."""
+    streamed = {scenario == "prequential" for scenario in (inherited["scenario"], config.scenario)}
+    alike = inherited["data"]["name"] == config.data.name and len(streamed) == 1
+    parts = [*INHERITED_PARTS, *(["schedule"] if alike else [])]
+    for key in (_mentioned([recipe[part] for part in parts]) | {"seed"}) & inherited.keys() - typed:
+        config[key] = inherited[key]
+
+
+def _follow_other_keys(config: DictConfig, typed: set[str]) -> None:
     for key, rule in SIZE_RULES.items():
         if key in typed and rule not in typed:
             config[rule] = 0
     if config.drift and "rehearsal" not in typed:  # it would hold on to the old mix of classes
         config.rehearsal = False
-    if not config.rehearsal:
-        used -= REHEARSAL_KEYS
-        raw["rehearsal"] |= dict.fromkeys(REHEARSAL_KEYS, 0)
-    if "encoder" in config:
-        config.encoder = _encoder(config)
-    values = validate(_values(config, used))
-    if own:
-        replaced = (
-            config.model.get("name") in BUILT_IN_MODULES
-        )  # a preset's model, whose arguments are not for this one
-        arguments = {
-            key: value for key, value in _resolved(config.model).items() if not replaced or f"model.{key}" in typed
-        }
-        values["model"] = arguments | {"name": "own"}
-    recipe: Any = OmegaConf.to_container(OmegaConf.create({**values, "recipe": raw}).recipe, resolve=True)
-    check_combinations(values, recipe, typed)
-    if inherited:
-        check_origin(values, recipe, typed, inherited)
-    return Settings(values, recipe, frozenset(_mentioned(raw["prior"]))), used
+    if config.get("encoder") == "auto" and _needs_pixels(config):
+        config.encoder = "none"
+
+
+def _own_arguments(config: DictConfig, typed: set[str]) -> dict[str, Any]:
+    """Where the user's module replaces a preset's, the preset's arguments are not for it."""
+    replaced, arguments = config.model.get("name") in BUILT_IN_MODULES, _resolved(config.model)
+    return {key: each for key, each in arguments.items() if not replaced or f"model.{key}" in typed} | {"name": "own"}
 
 
 def _inherited_choices(inherited: dict[str, Any], typed: set[str]) -> list[str]:
@@ -151,25 +169,34 @@ def _inherited_choices(inherited: dict[str, Any], typed: set[str]) -> list[str]:
     return choices
 
 
-def _encoder(config: DictConfig) -> Any:
-    """Modules, and whatever else needs an image's layout, get the pixels."""
-    module = "_target_" in config.model or config.model.get("name") != "mlp"
+def _is_own_module(config: DictConfig) -> bool:
+    return "_target_" in config.model or config.model.get("name") == "own"
+
+
+def _is_module(config: DictConfig) -> bool:
+    return _is_own_module(config) or config.model.get("name") != "mlp"
+
+
+def _needs_pixels(config: DictConfig) -> bool:
+    """Modules do, and whatever else relies on an image's layout."""
     layout = config.flip or config.crop or config.scenario == "rotated" or config.get("features") == "patches"
-    return "none" if config.encoder == "auto" and (module or layout) else config.encoder
+    return bool(layout) or _is_module(config)
 
 
-def _is_pretrained(config: DictConfig) -> bool:
-    if config.data.name != "files" or "_target_" in config.model or config.model.get("name") != "mlp":
+def _reads_through_pretrained(config: DictConfig, embeddable: bool | None) -> bool:
+    if config.data.name != "files" or _is_module(config) or (config.encoder == "auto" and _needs_pixels(config)):
         return False
+    if embeddable is not None:
+        return embeddable
     from priorloop.settings.reading import starts_with_pretrained  # --help does without the readers
 
-    values = validate({"data": _resolved(config.data), "encoder": _encoder(config)})
+    values = validate({"data": _resolved(config.data), "encoder": config.encoder})
     return bool(values["data"]["train"]) and starts_with_pretrained(values["data"], values["encoder"])
 
 
-def _recipe_for_module(config: DictConfig, own: bool) -> Any:
+def _recipe_for_module(config: DictConfig) -> Any:
     """A module takes the place of the MLP's keys, and gets the rates that suit ReLU."""
-    if not own and config.model.get("name") not in BUILT_IN_MODULES:
+    if not (own := _is_own_module(config)) and config.model.get("name") not in BUILT_IN_MODULES:
         raise PriorloopError("model: a file of your own needs a _target_, which names an nn.Module or its factory.")
     config.activation, config.recipe.family = "relu", "module"
     raw = _unresolved(config.recipe)
@@ -197,31 +224,3 @@ def _values(config: DictConfig, keys: set[str]) -> dict[str, Any]:
         del plain["model"]  # the user's own arguments are not ours to check
     plain["data"] = {key: value for key, value in plain["data"].items() if key == "name" or f"data.{key}" in keys}
     return dict(plain)
-
-
-def _refuse_unused(overrides: Sequence[str], settings: Settings, used: set[str]) -> None:
-    for key in map(key_of, overrides):
-        if key not in used:
-            raise PriorloopError(_why_unused(key, settings, used))
-
-
-def _why_unused(key: str, settings: Settings, used: set[str]) -> str:
-    config = settings.config
-    if key in KNOWN_KEYS:
-        owner = f"method={config['method']}"
-        if key.startswith("data."):
-            owner = f"data={config['data']['name']}"
-        elif key.startswith(("model.", "absorbed_examples")) or (key in MLP_KEYS and "model" in config):
-            owner = f"model={config.get('model', {'name': 'mlp'})['name']}"
-        elif key in REHEARSAL_KEYS and "rehearsal" in config:
-            owner = "rehearsal=false"
-        elif key in ("tasks", "angle", "at_once", "class_order"):
-            owner = f"scenario={config['scenario']}"
-        return f"{owner} does not use {key}, so it would change nothing. Remove it, or choose another."
-    if key.startswith("trainer."):
-        return (
-            f"{key} is not allowed, since priorloop runs the stream itself (see epochs, tasks and batch_size). "
-            f"The trainer takes: {', '.join(sorted(TRAINER_KEYS))}."
-        )
-    close = difflib.get_close_matches(key, sorted(KNOWN_KEYS | used), n=1)
-    return f"there is no key {key}. " + (f"Did you mean {close[0]}?" if close else "See --help.")

@@ -20,25 +20,31 @@ _COMMAND_LINE_ONLY = ("data", "scenario", "experiment", "init")
 OWN_MODULE = {"model.name": "own"}
 
 
-def resolve_keywords(keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder) -> Settings:
+def resolve_keywords(
+    keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder, embeddable: bool = False
+) -> Settings:
     """`lambda_` stands for `lambda`. `config_dir` adds a folder of methods, as --config-dir does."""
     overrides = tuple(prepare(f"{key.removesuffix('_')}={_spell(key, value)}") for key, value in keywords.items())
     if config_dir is None:
-        return _resolve(overrides, json.dumps(inherited))
+        return _resolve(overrides, json.dumps(inherited), embeddable)
     if not (folder := Path(config_dir).expanduser().resolve()).is_dir():
         raise PriorloopError(f"config_dir={config_dir}: there is no such folder.")
     # Its files may be edited between calls, so nothing is cached.
-    return _resolve.__wrapped__((*overrides, f"hydra.searchpath=[{quote(f'file://{folder}')}]"), json.dumps(inherited))
+    searched = f"hydra.searchpath=[{quote(f'file://{folder}')}]"
+    return _resolve.__wrapped__((*overrides, searched), json.dumps(inherited), embeddable)
 
 
 def resolve_for_arrays(
-    keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder = None
+    keywords: dict[str, Any], inherited: dict[str, Any] | None, config_dir: Folder = None, embeddable: bool = False
 ) -> tuple[Settings, Options]:
-    """The settings of a task that is given in memory, and how to read it."""
+    """The settings of a task that is given in memory, and how to read it.
+
+    `embeddable` examples call for a pretrained model, and so for another default method.
+    """
     if unusable := [key for key in keywords if key.partition(".")[0] in _COMMAND_LINE_ONLY]:
         raise PriorloopError(f"{unusable[0]} is for the command line. Here the arrays are the task.")
     others = {key: by_text(value) for key, value in keywords.items() if key not in OPTION_KEYS}
-    settings = resolve_keywords({"data": "files", "data.train": "x", **others}, inherited, config_dir)
+    settings = resolve_keywords({"data": "files", "data.train": "x", **others}, inherited, config_dir, embeddable)
     options, source = options_among(keywords), source_of(settings)
     return settings, replace(options, encoder=source["encoder"], allow=[*options.allow, *source["allow"]])
 
@@ -88,10 +94,10 @@ def resolve_for_own_loop(keywords: dict[str, Any], config_dir: Folder) -> Settin
 
 
 @functools.lru_cache(32)
-def _resolve(overrides: tuple[str, ...], inherited: str) -> Settings:
+def _resolve(overrides: tuple[str, ...], inherited: str, embeddable: bool) -> Settings:
     """Hydra takes far longer than a small update does."""
     with hydra_session():
-        return resolve(overrides, json.loads(inherited))
+        return resolve(overrides, json.loads(inherited), embeddable=embeddable)
 
 
 def _spell(key: str, value: Any) -> str:

@@ -37,6 +37,11 @@ class Settings:
         )
 
     @property
+    def prequential(self) -> bool:
+        """Whether a live model takes its rows in order, in place of a Trainer."""
+        return bool(self.recipe.get("prequential"))
+
+    @property
     def needs_trainer(self) -> bool:
         """Whether it asks for anything that only a run under Lightning does."""
         return any([self.config["cuda_graph"], *map(self.config["trainer"].get, LIGHTNINGS_OWN)])

@@ -1,8 +1,8 @@
 """A checkpoint as a zip archive, which can be checked without torch."""
 
-import zipfile
 from pathlib import Path
 
+from priorloop.data.digest import is_intact
 from priorloop.errors import PriorloopError
 
 
@@ -17,16 +17,8 @@ def holds_checkpoint(path: Path) -> bool:
     return start.startswith(b"PK") and b"/data.pkl" in start and b"\x00config" in start
 
 
-def check_archive(path: Path) -> None:
-    """Verify every checksum."""
+def check_archive(path: Path, tensors: bool = True) -> None:
     if not path.is_file():
         raise PriorloopError(f"{path}: there is no such checkpoint. Give a run's model.ckpt.")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            # torch stores entries as they are, so they cannot add up to more than the file.
-            if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size or archive.testzip():
-                raise ValueError
-    except (MemoryError, PermissionError):
-        raise
-    except Exception:  # a damaged archive can fail in nearly any way
-        raise damaged(path) from None
+    if not is_intact(path, tensors):
+        raise damaged(path)

@@ -1,8 +1,10 @@
 """model.ckpt: one member's whole state, as tensors and plain values only."""
 
+import contextlib
 import io
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from priorloop.atomic import write
 from priorloop.data.readers.chunk import MAX_FEATURES
 from priorloop.data.schema import Schema
+from priorloop.devices import computing
 from priorloop.errors import PriorloopError
 from priorloop.models import Model, ModuleModel
 from priorloop.posteriors import Posterior
@@ -104,10 +107,11 @@ class Checkpoint:
             for state in by_memory(self.state_dict)
         ]
         try:
-            blueprint = draw_up(self.network, self.model, self.schema, self.config["seed"], module)
-            self.check_model(blueprint.model, may_grow=False)
-            network = blueprint.build(Randomness([0]))
-            restore(network, network.model, states)
+            with computing(0):
+                blueprint = draw_up(self.network, self.model, self.schema, self.config["seed"], module)
+                self.check_model(blueprint.model, may_grow=False)
+                network = blueprint.build(Randomness([0]))
+                restore(network, network.model, states)
         except (MisfitError, KeyError, TypeError, ValueError, RuntimeError):
             raise damaged(self.source) from None
         return network
@@ -160,23 +164,33 @@ class Checkpoint:
 def load(path: Path) -> Checkpoint:
     """Read a checkpoint. Its checksums are verified, and torch's loader admits nothing but data."""
     check_archive(path)
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-        check_version(path, version := content.pop("format_version"), FORMAT_VERSION)
-        _check_contents(content, path.stat().st_size)
+    with _content(path) as (content, version):
         for migrate in MIGRATIONS[version - 1 :]:
             content = migrate(content)
-        parts = {
-            "schema": Schema.from_stored(content["schema"]),
-            "record": Record(**content["record"]),
-            "source": str(path),
-        }
-        checkpoint = Checkpoint(**content | parts)
+        parts = {"schema": Schema.from_stored(content["schema"]), "record": Record(**content["record"])}
+        content |= parts
+        return Checkpoint(**content, source=str(path))
+
+
+def load_config(path: Path) -> dict[str, Any]:
+    """A checkpoint's settings. Its tensors, which may be hundreds of megabytes, are not read."""
+    check_archive(path, tensors=False)
+    with _content(path, lazily=True) as (content, _):
+        return dict(content["config"])
+
+
+@contextlib.contextmanager
+def _content(path: Path, lazily: bool = False) -> Iterator[tuple[dict[str, Any], int]]:
+    """What is stored, and its format. Whatever fails on it means that the file is damaged."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
+        check_version(path, version := content.pop("format_version"), FORMAT_VERSION)
+        _check_contents(content, path.stat().st_size)
+        yield content, version
     except (PriorloopError, MemoryError, PermissionError):
         raise
     except Exception:  # a damaged archive can fail in nearly any way
         raise damaged(path) from None
-    return checkpoint
 
 
 def _check_contents(content: dict[str, Any], file_size: int) -> None:

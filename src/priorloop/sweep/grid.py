@@ -96,7 +96,7 @@ def run_grid(grid: Sequence[tuple[str, ...]], config: DictConfig, context: Hydra
     if failures:
         SweepHooks().on_multirun_end(config)  # Hydra skips it after an error
         raise PriorloopError(
-            f"{len(failures)} of {len(jobs)} jobs did not finish. "
+            f"{len(failures)} of {len(jobs)} jobs did not finish, the first being {failures[0].rstrip('.')}. "
             f"The same command with hydra.sweep.dir={folder} runs only what is missing."
         )
 

@@ -9,7 +9,6 @@ from priorloop.data.dataset import Dataset
 from priorloop.errors import DivergenceError
 from priorloop.experiment import build, run
 from priorloop.experiment.folder import Job, locked
-from priorloop.experiment.prequential import Prequential
 from priorloop.experiment.publish import open_tracker, publish
 from priorloop.storage import checkpoint as checkpoints
 from priorloop.storage.checkpoint import Checkpoint
@@ -34,19 +33,9 @@ def inspect(jobs: Sequence[Job]) -> list[Inspection]:
     fresh: dict[str, Inspection] = {}
     inspections = []
     for job in jobs:
-        settings = job.settings
-        key = build.stack_key(settings) or str(job.folder)
-        if settings.recipe.get("prequential"):
-            Prequential(settings, run.load_origin(job))
-            fresh[key] = Inspection(key, on_gpu=False, members_that_fit=len(jobs))
-        elif key not in fresh:
-            dataset, origin = _inputs(job)
-            stream = build.build_stream([settings], dataset, origin)
-            blueprint = build.blueprint_for(settings, schema := stream.scenario.dataset.schema)
-            fresh[key] = Inspection(
-                key, stream.device.type == "cuda", build.members_that_fit(settings, blueprint, schema, stream)
-            )
-            build.build_learner([settings], blueprint, stream.device, bool(origin), bool(stream.scenario.heads))
+        if (key := build.stack_key(job.settings) or str(job.folder)) not in fresh:
+            device, room = run.try_out(job, _inputs)
+            fresh[key] = Inspection(key, device.type == "cuda", room or len(jobs))
         stored = checkpoints.load_if_there(job.checkpoint)
         inspections.append(
             replace(fresh[key], minibatches_done=stored.minibatches, scored=stored.scored, trained=stored.finished)
@@ -58,9 +47,7 @@ def inspect(jobs: Sequence[Job]) -> list[Inspection]:
 
 def train(jobs: Sequence[Job]) -> list[DivergenceError | None]:
     try:
-        if jobs[0].settings.recipe.get("prequential"):
-            return list(map(run.train_on_stream, jobs))
-        return run.train_stack(jobs, *_inputs(jobs[0]))
+        return run.train_stack(jobs, _inputs)
     finally:
         gc.collect()  # Lightning's objects form cycles, which hold the stack's tensors
 

@@ -11,7 +11,7 @@ from priorloop.data.encoders.cells import Cells
 from priorloop.data.encoders.pixels import LONGEST_SIDE
 from priorloop.data.pretrained import Embedding
 from priorloop.data.readers import Chunk, Options
-from priorloop.data.readers.picture import longest_side
+from priorloop.data.readers.picture import holds_pixels, longest_side
 from priorloop.errors import PriorloopError
 
 
@@ -64,9 +64,7 @@ class PictureEncoder:
 
 def _pictures(chunk: Chunk) -> Any:
     values = chunk.features
-    if not chunk.has_pictures and not (
-        len(values.shape) > 2 and values.shape[3:] in ((), (1,), (3,), (4,)) and values.dtype == np.uint8
-    ):
+    if not (chunk.has_pictures or holds_pixels(getattr(values, "dtype", None), values.shape[1:])):
         raise PriorloopError(
             f"{chunk.source}: the model takes pictures. Give image files, Pillow images, "
             "or uint8 arrays of (height, width, channels)."

@@ -19,6 +19,8 @@ from priorloop.data.readers.picture import is_grey, pixels, size_of
 from priorloop.errors import PriorloopError
 
 LONGEST_SIDE = 32
+SAMPLED_VALUES, SAMPLED_PICTURES = 2e7, 2000
+"""So many set the scale. Pictures are fewer, since each is decoded again to be learnt."""
 CLIP = 30.0
 """Scaled values are held within this, so that one wild value cannot wreck the posterior."""
 
@@ -37,7 +39,8 @@ class PixelEncoder:
     def for_chunk(cls, chunk: Chunk) -> "PixelEncoder":
         """Centres each pixel, and scales all alike. The outer ten-thousandth of the values has no say."""
         shape = _shape_for(chunk.features) if chunk.has_pictures else chunk.features.shape[1:]
-        rows = chunk.part(slice(None, None, math.ceil(len(chunk) * math.prod(shape) / 2e7)))
+        most = SAMPLED_PICTURES if chunk.has_pictures else SAMPLED_VALUES / math.prod(shape)
+        rows = chunk.part(slice(None, None, math.ceil(len(chunk) / most)))
         values = as_pixels(rows, shape).reshape(len(rows), -1)
         sample = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
         if values.dtype != np.uint8:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from priorloop.batch import TOTAL_VARIANCE
 from priorloop.data.encoders.cells import BLANK, Cells, Column, Words, array_cells
+from priorloop.data.encoders.choosing import choose_columns
 from priorloop.data.encoders.ramps import Need, Ramps
 from priorloop.data.encoders.reading import Learnt, read_cells
 from priorloop.data.encoders.source import Source
@@ -23,7 +24,7 @@ from priorloop.data.encoders.texts import embed_columns, text_columns
 from priorloop.data.pretrained import Embedding
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import check_size, rows_per_chunk
-from priorloop.data.readers.columns import column_key
+from priorloop.data.readers.columns import check_names, column_key
 from priorloop.errors import PriorloopError, some_of
 
 BINS_IN_ALL = 256
@@ -101,29 +102,7 @@ class TableEncoder:
             places = range(chunk.features.shape[1])
             return cls([Column(str(place + 1), "numbers", whole=False) for place in places], False, style)
         sources = [Source(chunk, name, chunk.features[place]) for place, name in enumerate(chunk.features.column_names)]
-        given: dict[str, Any] = {column_key(name): kind for name, kind in options.kinds.items()}
-        given |= dict.fromkeys(map(column_key, texts), "text")
-        _check_names(chunk, "kinds", options.kinds, [source.name for source in sources])
-        kinds = {source.name: given.get(column_key(source.name)) or source.kind() for source in sources}
-        judged = (source for source in sources if column_key(source.name) not in given)
-        reasons = {source.name: reason for source in judged if (reason := source.why_no_feature(kinds[source.name]))}
-        file_names = {source.name for source in sources if source.names_pictures()}
-        if file_names and all(name in reasons or name in file_names for name in kinds):
-            raise PriorloopError(
-                f"{chunk.source}: a table's file names are not opened. Give a folder with a subfolder for each class, "
-                "or in Python a list of the paths."
-            )
-        on_trial = set() if whole else {name for name in reasons if kinds[name] == "categories"}
-        reasons = {name: reason for name, reason in reasons.items() if name not in on_trial}
-        if len(reasons) == len(kinds) and "numbers" not in kinds.values():
-            raise PriorloopError(
-                f"{chunk.source}: there is no feature, only ids or free text ({some_of(reasons)}). "
-                "Text needs an encoder, and data.kinds can name its column."
-            )
-        left_out = reasons if len(reasons) < len(kinds) else {}
-        columns = [
-            Column(name, kind, on_trial=name in on_trial) for name, kind in kinds.items() if name not in left_out
-        ]
+        columns, left_out = choose_columns(chunk, sources, texts, options, whole)
         encoder = cls(columns, chunk.named, style, left_out=left_out)
         return encoder._with_texts([each for each in sources if each.name in texts], options) if texts else encoder
 
@@ -288,7 +267,7 @@ class TableEncoder:
                 return array_cells(chunk, table.reshape(-1, count), names), self.columns
             table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(-1, count).T], names)
         if chunk.named and self.named:
-            _check_names(chunk, "ignore", options.ignore, [*names, *self.left_out, *chunk.passed_over])
+            check_names(chunk, "ignore", options.ignore, [*names, *self.left_out, *chunk.passed_over])
             # A reader names columns as they were asked for, and a first file's as they are.
             values = dict(zip(table.column_names, table.columns, strict=True))
         else:
@@ -316,13 +295,6 @@ class TableEncoder:
         rows = slice(None, None, math.ceil(len(numbers) / 1000))
         variance = float(self.expand(Coded(numbers[rows], flags[rows])).var(0, correction=0).sum())
         return replace(self, gain=min(1, math.sqrt(TOTAL_VARIANCE / max(variance, 0.2 * len(self.columns)))))
-
-
-def _check_names(chunk: Chunk, key: str, given: Iterable[str], names: Sequence[str]) -> None:
-    for name in (name for name in given if column_key(name) not in map(column_key, names)):
-        raise PriorloopError(
-            f"{chunk.source}: there is no column {name!r} among: {some_of(names, 8)}. Correct data.{key}."
-        )
 
 
 def _new_words(column: Column, words: Words, known: dict[str, int], met_once: set[int]) -> Iterator[tuple[int, str]]:

@@ -2,10 +2,8 @@
 
 import hashlib
 import io
-import zipfile
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from priorloop.atomic import write
+from priorloop.data.digest import is_intact
 from priorloop.data.pretrained.loading import Loaded
 from priorloop.data.readers.chunk import EncoderOptions
 
@@ -31,8 +30,8 @@ def fill(out: Tensor, model: Loaded, examples: Sequence[Any], options: EncoderOp
             checksums = list(map(backbone.checksum, examples[rows]))
             hashes[rows] = [int.from_bytes(each[:8]) for each in checksums]
             path = options.cache and options.cache / f"{_key(model.revision, checksums)}.pt"
-            if path and (vectors := _stored(path)) is not None:
-                bar.update(len(vectors))
+            if path and is_intact(path):
+                bar.update(len(vectors := torch.load(path, weights_only=True)))
             else:
                 vectors = backbone(examples[rows], bar.update)
                 if path:
@@ -44,12 +43,3 @@ def fill(out: Tensor, model: Loaded, examples: Sequence[Any], options: EncoderOp
 
 def _key(revision: str, checksums: Sequence[bytes]) -> str:
     return hashlib.sha256(repr([revision, *map(version, LIBRARIES)]).encode() + b"".join(checksums)).hexdigest()
-
-
-def _stored(path: Path) -> Tensor | None:
-    """A piece that is missing or damaged is encoded again."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return None if archive.testzip() else torch.load(path, weights_only=True)
-    except (OSError, zipfile.BadZipFile):
-        return None

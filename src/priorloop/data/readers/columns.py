@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,3 +73,10 @@ def select_columns(source: object, header: Sequence[str], request: Request, skip
     used = {label, *features}
     passed_over = [name for position, name in enumerate(names) if name and position not in used]
     return Selection(list(request.columns or (names[position] for position in features)), features, label, passed_over)
+
+
+def check_names(chunk: Chunk, key: str, given: Iterable[str], names: Sequence[str]) -> None:
+    for name in (name for name in given if column_key(name) not in map(column_key, names)):
+        raise PriorloopError(
+            f"{chunk.source}: there is no column {name!r} among: {some_of(names, 8)}. Correct data.{key}."
+        )

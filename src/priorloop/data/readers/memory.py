@@ -16,7 +16,7 @@ from PIL.Image import Image
 
 from priorloop.data.readers.chunk import Chunk, Request, check_size, label_text, of_pictures, typed_labels
 from priorloop.data.readers.columns import column_key, select_columns
-from priorloop.data.readers.picture import PICTURE_NAME
+from priorloop.data.readers.picture import PICTURE_NAME, holds_pixels
 from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
 
@@ -31,6 +31,10 @@ def read_memory(x: Any, y: Any, request: Request) -> Chunk:
             chunk = texts_or_pictures(x, request) or _from_array(as_array(x))
     except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
+    return with_labels(chunk, y)
+
+
+def with_labels(chunk: Chunk, y: Any) -> Chunk:
     return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
 
 
@@ -61,7 +65,7 @@ def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
 
 def _is_picture(item: object) -> bool:
     if isinstance(item, np.ndarray):
-        return item.dtype == np.uint8 and item.ndim > 1 and item.shape[2:] in ((), (1,), (3,), (4,))
+        return holds_pixels(item.dtype, item.shape)
     return isinstance(item, os.PathLike | Image)
 
 

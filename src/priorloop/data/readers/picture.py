@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ PICTURE_NAME = re.compile(r"\.(a?png|jpe?g|jpe|jfif|bmp|dib|gif|tiff?|webp|p[bgp
 MAX_PIXELS = 80_000_000
 
 Picture = Path | Image.Image | NDArray[np.uint8]
+
+
+def holds_pixels(dtype: object, shape: Sequence[int]) -> bool:
+    """Whether an array of this type and shape can be one picture."""
+    return dtype == np.uint8 and len(shape) > 1 and tuple(shape[2:]) in ((), (1,), (3,), (4,))
 
 
 def size_of(picture: Picture) -> tuple[int, int]:
