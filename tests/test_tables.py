@@ -86,6 +86,19 @@ def test_dates_in_any_spelling_are_their_cycles(spelt):
     assert torch.equal(encoded(clean.schema, {"date": spelt}), clean.inputs)
 
 
+@pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%b-%y", "%B %Y", "%Y, %B"])
+def test_a_month_alone_is_its_first_day(form):
+    months = pd.Series(pd.date_range("2013-01", periods=14, freq="MS"))
+    spelt, clean = (taken(pd.DataFrame({"period": each})) for each in (months.dt.strftime(form), months))
+    assert torch.equal(spelt.inputs, clean.inputs)
+
+
+def test_amounts_with_a_scale_or_an_accountants_zero_are_numbers():
+    spelt = ["$56.7M", "$12K", " $-   ", "($1.5bn)", "$1,200.50"]
+    clean = taken(pd.DataFrame({"takings": [56.7e6, 12e3, 0, -1.5e9, 1200.5]}))
+    assert torch.equal(taken(pd.DataFrame({"takings": spelt})).inputs, clean.inputs)
+
+
 def test_a_doubtful_date_follows_the_last_file_or_the_option():
     iso, day_first = (taken(pd.DataFrame({"date": DAYS.dt.strftime(form)})).schema for form in ("%F", "%d/%m/%Y"))
     expected, doubtful = encoded(iso, {"date": ["2024-02-01"]}), {"date": ["01/02/2024"]}

@@ -126,6 +126,38 @@ def test_ordinary_months_raise_no_alarm():
     assert model.classes == ["No", "Yes"]
 
 
+def test_a_month_that_is_new_leaves_the_probabilities_sound():
+    x, y = churn(12_000, 0)
+    dated = x.assign(date=pd.Timestamp("2024-01-01") + pd.to_timedelta(x.index % 90, "D"))
+    model, (later, labels) = priorloop.train(dated, y, epochs=2), churn(1000, 1)
+    familiar, new = (model.evaluate(later.assign(date=day), labels).nll for day in ("2024-03-05", "2024-04-02"))
+    assert new < familiar + 0.02
+
+
+def test_zeros_that_a_spreadsheet_shows_as_dashes_are_refused():
+    x, y = churn(300, 0)
+    x["tip"] = x.x.where(x.x > 0.3, 0)
+    model = priorloop.train(x, y, "conjugate")
+    with pytest.raises(priorloop.PriorloopError, match="'tip': it had zeros"):
+        model.predict(x.assign(tip=x.tip.astype(object).where(x.tip > 0, "-")))
+    assert len(model.predict(x.assign(tip=x.tip.where(x.index % 2 == 0))).prediction) == 300
+
+
+def test_new_values_are_no_move_in_a_column_that_seldom_repeats():
+    x, y = churn(400, 0)
+    x["town"] = [f"town {row if row % 4 else row // 8}" for row in range(400)]
+    model = priorloop.train(x, y, "conjugate")
+    assert "town" in model._checkpoint.schema.encoder.column_names
+    assert len(model.predict(x.assign(town=x.town + " east")).prediction) == 400
+
+
+def test_a_frames_row_is_predicted_as_it_is_in_the_frame(january):
+    model, (x, y) = priorloop.Model(january), churn(60, 3)
+    np.testing.assert_allclose(model.predict(x.iloc[5]).probabilities[0], model.predict(x).probabilities[5], atol=1e-5)
+    classifier = priorloop.Classifier().fit(x, y)
+    np.testing.assert_allclose(classifier.predict_proba(x.iloc[5])[0], classifier.predict_proba(x)[5], atol=1e-5)
+
+
 def test_prediction_refuses_one_moved_column_and_doubts_rows_that_are_all_unfamiliar(january):
     model, (x, _) = priorloop.Model(january), churn(100, 1)
     with pytest.raises(priorloop.PriorloopError, match="column 'age'"):

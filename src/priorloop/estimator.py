@@ -22,6 +22,7 @@ from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import label_text
 from priorloop.data.readers.memory import (
     as_array,
+    as_rows,
     has_named_columns,
     read_labels,
     read_memory,
@@ -237,9 +238,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, live: Live, y: Any = None) -> Chunk:
         if (numbers := self._as_numbers(X, live)) is not None:
             return Chunk("X", numbers, **({} if y is None else read_labels(y, len(numbers))))
-        if type(X) is dict and all(value is None or np.isscalar(value) for value in X.values()):
-            X = [X]  # one row, as River has it
-        request = live.request(labelled=False)
+        X = as_rows(X, request := live.request(labelled=False))
         if not has_named_columns(X):
             if found := texts_or_pictures(X, request):
                 return with_labels(found, y)

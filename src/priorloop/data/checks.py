@@ -50,7 +50,8 @@ def check_moves(source: object, schema: Schema, cells: Cells, labels: NDArray[np
     if rows.sum() < ENOUGH_VALUES:
         return
     numbers = cells.numbers if rows.all() else cells.numbers[rows]
-    found = _moved_numbers(history, numbers) | _moved_words(encoder, cells, rows)
+    found = _moved_numbers(history, numbers) | _moved_words(encoder, history, cells, rows)
+    found |= _lost_zeros(encoder, history, numbers)
     # A column that is constant within each file, such as the month's, is meant to move.
     filled, varied = history.ranges.numpy()[4:]
     moves = {encoder.columns[index].name: how for index, how in found.items() if varied[index]}
@@ -78,12 +79,24 @@ def _moved_numbers(history: History, numbers: NDArray[Any]) -> dict[int, str]:
     return {index: how.format(*spans[:, index]) for index in np.flatnonzero(shifted | rescaled).tolist()}
 
 
-def _moved_words(encoder: TableEncoder, cells: Cells, rows: NDArray[np.bool_]) -> dict[int, str]:
-    """A column of a few categories now holds hardly any of them."""
-    moves = {}
+def _lost_zeros(encoder: TableEncoder, history: History, numbers: NDArray[Any]) -> dict[int, str]:
+    """A column had zeros and no gaps, and now has gaps and no zeros, as when a spreadsheet shows 0 as a dash."""
+    zeros_due = (1 - history.ranges.numpy()[4]) * len(numbers)
+    gaps = np.isnan(numbers).sum(0)
+    suspects = (zeros_due >= 5) & (gaps >= zeros_due / 2) & (gaps < len(numbers)) & ~(numbers == 0).any(0)
+    return {
+        index: "it had zeros, and now has blanks or dashes in their place"
+        for index in np.flatnonzero(suspects).tolist()
+        if BLANK not in encoder.flags.get((index, ""), ())
+    }
+
+
+def _moved_words(encoder: TableEncoder, history: History, cells: Cells, rows: NDArray[np.bool_]) -> dict[int, str]:
+    """A column of a few categories, which came again and again, now holds hardly any of them."""
+    moves, few = {}, min(FEW_CATEGORIES, sum(history.counts) / 3)
     for (index, _), (codes, vocabulary) in cells.words.items():
         known = encoder.flags.get((index, ""), {}).keys() - {BLANK}
-        if encoder.columns[index].kind == "categories" and 1 < len(known) <= FEW_CATEGORIES:
+        if encoder.columns[index].kind == "categories" and 1 < len(known) <= few - len(encoder.met_once.get(index, ())):
             counts = Words(codes[rows], vocabulary).counts()
             new = [code for code, word in enumerate(vocabulary) if counts[code] and word and word not in known]
             if counts[new].sum() > 0.9 * counts.sum():

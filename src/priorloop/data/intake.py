@@ -131,7 +131,9 @@ class Intake:
 
     def _describe(self, chunk: Chunk, earlier: Schema, known: int) -> list[str]:
         encoder, classes, counts = self.schema.encoder, self.classes, Counter(self._train[-1].labels.tolist())
-        shares = some_of((f"{classes.names[number]} ({count:,})" for number, count in counts.most_common()), 10)
+        shares = some_of(
+            (f"{classes.names[number][:40]} ({count:,})" for number, count in counts.most_common()), 10, 60
+        )
         lines, left_out = [f"{chunk.source}: {len(chunk):,} examples of {shares}."], list(chunk.passed_over)
         if (embedding := self.schema.embedding) and not known:
             lines.append(f"Encoder: {embedding.name}.")

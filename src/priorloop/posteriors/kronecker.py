@@ -109,7 +109,7 @@ class KroneckerPosterior(Posterior):
         would grow more sure of itself, not less. `values` are S's eigenvalues, and `energy` is a² in its eigenbasis.
         """
         count = self.count.clamp(min=1)
-        metric = 1 / (values + values.sum(2, keepdim=True) / count)
+        metric = 1 / (values + (values.sum(2, keepdim=True) / count).maximum(self.model.least_variance * count))
         familiar = 1.25 * (metric * values).sum(2, keepdim=True) / count
         return (product(metric, energy) / familiar).clamp_(1, 5).square_()
 

@@ -32,6 +32,8 @@ POSTERIORS: dict[str, type[Posterior]] = {
 }
 FILTERED_COLUMNS = 100
 """A table of up to so many is filtered, which suits a row at a time. Sums are faster for wide data in bulk."""
+TABLES_VARIANCE = 0.03
+"""A column's flags always sum to 1. Without a floor, a month or category that sets none would seem wholly alien."""
 MLP_KEYS = inspect.signature(MLP).parameters.keys() - {"shape", "classes"}
 
 
@@ -111,7 +113,7 @@ def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
     mlp, classes = {key: network[key] for key in MLP_KEYS if key in network}, len(data.classes)
     if POSTERIORS[network["kind"]] is not LinearPosterior:
         model = MLP(data.shape, classes, **mlp)
-        model.widest_factor = data.widest_factor
+        model.widest_factor, model.least_variance = data.widest_factor, TABLES_VARIANCE if data.columns else 0
         return Blueprint.of(network, model)
     columns, embedded = (data.columns, data.embedded) if network["features"] == "auto" else (0, 0)
     usual = waves_for(columns) + (USUAL_WIDTH if embedded or not columns else 0)

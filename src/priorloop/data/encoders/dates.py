@@ -25,6 +25,14 @@ _DAY = re.compile(
     rf"|\d\d?(st|nd|rd|th)?[-/. ]*{_NAMED_MONTH}[-/, ]*\d{{2,4}}|{_NAMED_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})",
     re.IGNORECASE,
 )
+_YEAR = r"((?:19|20)\d\d)"
+_MONTHS = {
+    rf"{_YEAR}[-/](\d\d)": r"\1-\2-1",
+    rf"(\d\d?)[-/]{_YEAR}": r"\2-\1-1",
+    rf"{_NAMED_MONTH}(?:[-/, ]+{_YEAR}|-(\d\d))": r"1 \1 \2\3",
+    rf"{_YEAR}[-/, ]+{_NAMED_MONTH}": r"1 \2 \1",
+}
+"""A month alone is its first day, as it is to a spreadsheet."""
 _DATE_NAME = re.compile(
     r"(^|[\W_])(?i:date|datetime|created|updated|when)($|[\W_])|[a-z]Date|_(at|on|dt)$|일시|일자|날짜"
 )
@@ -83,6 +91,8 @@ class Written:
 
 def _both_orders(text: str) -> tuple[float, float]:
     text = re.sub(r"(\d+)[년年] ?(\d+)[월月] ?(\d+)[일日]", r"\1-\2-\3", text)
+    for month, first_day in _MONTHS.items():
+        text = re.sub(f"(?i)^{month}$", first_day, text)
     if not (match := _DAY.fullmatch(text)):
         return np.nan, np.nan
     if not match["mark"] or re.match(r"\d{4}", match[2]):

@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets spell them: 1,045.25, 1.045,25, (30), $5, 12%, 7 kg and 1:30:00."""
+"""Numbers as people and spreadsheets spell them: 1,045.25, 1.045,25, (30), $5, $1.2M, 12%, 7 kg and 1:30:00."""
 
 import contextlib
 import re
@@ -18,6 +18,14 @@ from priorloop.errors import PriorloopError
 ENOUGH_GROUPED = 10
 """So many numbers that all end in three digits, among whole ones, are thousands. Fewer could be chance."""
 _CURRENCY = r"(?:us|r)?[$€£¥₩₹]|usd|eur|gbp|krw|jpy|chf|cad|aud|inr|cny|brl"
+_AMOUNT = rf"^([-(]?(?:{_CURRENCY}) ?-?[\d.,]+) ?"
+_RESPELLINGS = {
+    "−": "-",
+    "’": "'",
+    rf"^({_CURRENCY}) *[-–]$": r"\1 0",  # an accountant's zero
+    rf"^[-–] *({_CURRENCY})$": r"0 \1",
+    **{rf"{_AMOUNT}(?:{scale})(\)?)$": rf"\1e{power}\2" for scale, power in {"k": 3, "m": 6, "bn?": 9}.items()},
+}
 _PARTS = (
     rf"^(?P<minus>[-(]?)\+?(?P<before>{_CURRENCY}|) ?(?P<sign>-?)"
     r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?|\d[\d.,]*|[.,]\d+)(?P<exponent>(?:e[-+]?\d+)?)(?P<closing>-?)"
@@ -46,7 +54,9 @@ class Spelt:
                 return cls({".": plain, ",": np.where(np.floor(plain) == plain, plain, np.nan)})
         distinct = texts.dictionary_encode()
         rows, spelling = distinct.indices.to_numpy(), pc.utf8_lower(pc.utf8_normalize(distinct.dictionary, "NFKC"))
-        part = groups(pc.replace_substring(pc.replace_substring(spelling, "−", "-"), "’", "'"), _PARTS)
+        for pattern, plainer in _RESPELLINGS.items():
+            spelling = pc.replace_substring_regex(spelling, pattern, plainer)
+        part = groups(spelling, _PARTS)
         digits = pc.replace_substring_regex(part["digits"], "[ ']", "")
         units = pc.replace_substring_regex(
             pc.binary_join_element_wise(part["before"], part["after"], ""), r" |\Bs$", ""

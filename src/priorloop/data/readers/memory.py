@@ -23,7 +23,7 @@ from priorloop.machine import require_memory
 
 def read_memory(x: Any, y: Any, request: Request) -> Chunk:
     """Named columns are matched by name. `y` may be None."""
-    x = list(x) if isinstance(x, Iterator) else x
+    x = as_rows(x, request)
     try:
         if has_named_columns(x):
             chunk = _from_columns(_named_columns(x, request), y, request)
@@ -32,6 +32,15 @@ def read_memory(x: Any, y: Any, request: Request) -> Chunk:
     except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
     return with_labels(chunk, y)
+
+
+def as_rows(x: Any, request: Request) -> Any:
+    """One row may come alone: as a dict of values, as River has it, or as a frame's `iloc` gives it."""
+    if type(x) is dict and all(value is None or np.isscalar(value) for value in x.values()):
+        return [x]
+    if request.columns and hasattr(x, "iloc") and x.ndim == 1 and request.columns[0] in x.index:
+        return [x.to_dict()]
+    return list(x) if isinstance(x, Iterator) else x
 
 
 def with_labels(chunk: Chunk, y: Any) -> Chunk:
