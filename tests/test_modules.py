@@ -14,7 +14,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.datasets import load_digits
-from support import METHODS, assert_same_state, command, fit, flat, refusal, settings, stack_of, train
+from support import METHODS, ROOT, assert_same_state, command, fit, flat, refusal, settings, stack_of, train
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -387,3 +387,20 @@ def test_users_callbacks_and_loggers_follow_our_trainer(images, digits):
     assert pd.read_csv("cli/lightning_logs/version_0/metrics.csv").accuracy_3.iloc[-1] == pytest.approx(
         outcome["accuracy"][-1][-1]
     )
+
+
+def test_a_step_is_limited_while_running_statistics_are_held(images):
+    x, y = images
+    model = priorloop.train(x[:300], y[:300], "si", model=modules.convnet(), epochs=2)
+    before = flat(model._checkpoint.state_dict)
+    after = flat(model.update(30 * x[300:400], y[300:400], epochs=1, lr=5)._checkpoint.state_dict)
+    assert (after - before).norm() / before.norm() == pytest.approx(0.05, rel=1e-3)
+
+
+def test_the_example_method_weighs_every_kind_of_layer_and_a_dataset_is_scored(images, monkeypatch):
+    monkeypatch.syspath_prepend(folder := ROOT / "examples" / "new_method")
+    model = priorloop.train(*images, "mas", model=modules.convnet(), config_dir=folder, epochs=1)
+    importance = {name: each for name, each in model._checkpoint.state_dict.items() if "prior.precision" in name}
+    assert len(importance) == 7
+    assert all(each.sum() > 0 for each in importance.values())
+    assert model.evaluate(TensorDataset(*images)).nll == model.evaluate(*images).nll

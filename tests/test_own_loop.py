@@ -388,3 +388,22 @@ def test_the_examples_run():
 
 if __name__ == "__main__":
     run_as_one_rank()
+
+
+def test_a_module_that_gives_probabilities_is_refused_unless_forward_gives_logits():
+    module, loader = nn.Sequential(small(), nn.Softmax(1)), DataLoader(TASKS[0], 40)
+    with pytest.raises(PriorloopError, match="gives probabilities"):
+        PriorRecursion(module).begin_task(loader)
+    (recursion := PriorRecursion(module, forward=lambda module, x: module[0](x))).begin_task(loader)
+    assert recursion.in_task
+
+
+@pytest.mark.parametrize("method", ["kron", "ewc"])
+def test_a_prior_refuses_a_new_network_and_takes_a_copy_of_its_own(method):
+    module = learn(Classifier(small), callback := PriorRecursionCallback(method), tasks=TASKS[:1])
+    (fresh := Classifier(small)).network = small()
+    with pytest.raises(PriorloopError, match="prior is of other weights"):
+        learn(fresh, callback, tasks=TASKS[1:2])
+    fresh.load_state_dict(module.state_dict())
+    learn(fresh, callback, tasks=TASKS[1:2])
+    assert callback.recursion.tasks == 2

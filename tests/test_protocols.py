@@ -84,9 +84,21 @@ def test_an_outside_methods_edits_and_errors_are_traced(digits):
     job = ["train", "--config-dir", "own", *QUIET, digits, "method=mas", "epochs=1"]
     environment, code = os.environ | {"PYTHONPATH": "own"}, Path("own/mas.py")
     assert spawn(*job, "hydra.run.dir=run", env=environment).returncode == 0
-    code.write_text(code.read_text().replace("trace.logits)", "trace.logit)"))
+    code.write_text(code.read_text().replace("trace.logits), trace", "trace.logit), trace"))
     assert "before the code of mas.MemoryAwarePrior changed" in spawn(*job, "hydra.run.dir=run", env=environment).stderr
     assert "mas.py, line 15: AttributeError" in spawn(*job, "-m", "hydra.sweep.dir=sweep", env=environment).stdout
+
+
+def test_an_edit_to_a_file_that_a_module_imports_is_refused(digits, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("outer.py").write_text("from inner import net\ndef build(): return net()")
+    Path("inner.py").write_text(
+        "from torch import nn\ndef net(): return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))"
+    )
+    job = [digits, "method=plain", "epochs=1", "tasks=1", "model._target_=outer.build"]
+    assert train(*job) == train(*job)
+    Path("inner.py").write_text(Path("inner.py").read_text().replace("10)", "10, bias=False)"))
+    assert "before the code of outer.build changed" in refusal("train", *QUIET, *job, "hydra.run.dir=run")
 
 
 def test_the_posterior_can_be_read():

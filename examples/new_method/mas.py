@@ -13,5 +13,8 @@ class MemoryAwarePrior(QuadraticPrior):
         for batch in data:
             trace = network.forward(batch.inputs)
             layers = zip(network.deltas(trace, trace.logits), trace.inputs, strict=True)
-            total += network.flatten([delta.abs() @ inputs.abs().mT for delta, inputs in layers])
+            blocks = [delta.abs() @ inputs.abs().mT for delta, inputs in layers]
+            # A module's norms and embeddings come last, and give only the whole batch's gradient.
+            blocks += network.layers(network.gradient(trace, trace.logits)[:, 0].abs())[len(blocks) :]
+            total += batch.weight * network.flatten(blocks)
         return total

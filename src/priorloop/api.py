@@ -84,6 +84,7 @@ class Model:
 
         `x`, `y` and the `settings` are as for `train`. An error changes nothing, and nor do rows already learnt.
         """
+        self._config_dir = settings.pop("config_dir", self._config_dir)
         try:
             self._checkpoint = _learn(x, y, settings, self._checkpoint, self._module, self._config_dir)
         except AlreadyLearntError:
@@ -103,16 +104,19 @@ class Model:
         predictor, reading = self._predictor(task), options_of(options)
         schema, weights = self._checkpoint.schema, validate({"class_weight": by_text(class_weight)})["class_weight"]
         if isinstance(x, TorchDataset):
-            x = _stacked(read_pairs(x, keep_inputs=True)[0], schema)
+            x, _ = _unpacked(x, schema)
         if isinstance(schema.encoder, RawEncoder):
             schema.encoder.check(rows := as_tensor(x))
             return predictor.of_encoded([rows], weights)
         return predictor(read_memory(x, None, schema.under(reading).request(False, reading)), reading, weights)
 
     def evaluate(
-        self, x: Any, y: Any, task: int | None = None, class_weight: ClassWeight = None, **options: Any
+        self, x: Any, y: Any = None, task: int | None = None, class_weight: ClassWeight = None, **options: Any
     ) -> Evaluation:
-        """Score `x` against its labels `y`. `task`, `class_weight` and the `options` are as for `predict`."""
+        """Score `x` against its labels `y`, or a Dataset's own. `task`, `class_weight`, `options`: see `predict`."""
+        _check_labelled(x, y)
+        if isinstance(x, TorchDataset):
+            x, y = _unpacked(x, self._checkpoint.schema)
         predictions = self.predict(x, task, class_weight, **options)
         scorer = Scorer(self._predictor(task).names, options_of(options))
         scorer.add(Chunk("y", predictions.entropy, **read_labels(y, len(predictions.entropy))), predictions)
@@ -219,10 +223,7 @@ def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_di
 def _learn(
     x: Any, y: Any, settings: dict[str, Any], origin: Checkpoint | None, module: nn.Module | None, config_dir: Folder
 ) -> Checkpoint:
-    if (y is None) != isinstance(x, TorchDataset):
-        raise PriorloopError(
-            "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
-        )
+    _check_labelled(x, y)
     callbacks, loggers = settings.pop("callbacks", ()), settings.pop("logger", ())
     options = options_among(settings)
     schema = origin.schema.under(options) if origin else None
@@ -243,25 +244,33 @@ def _learn(
     for note in dataset.notes:
         log.info(note)
     if not (callbacks or loggers or resolved.needs_trainer):
-        return Assembly([resolved], dataset, origin, module=module).learn_bare()
+        return Assembly([resolved], dataset, origin, module=module).announce().learn_bare()
     from priorloop.experiment.fit import Fit  # Lightning takes seconds to import
     from priorloop.experiment.trainer import Watchers
 
     watchers = Watchers.of(callbacks, loggers) if callbacks or loggers else None
-    (outcome,) = Fit([resolved], dataset, origin, module=module).run(evaluate=False, watchers=watchers)
+    (outcome,) = Fit([resolved], dataset, origin, module=module).announce().run(evaluate=False, watchers=watchers)
     if isinstance(outcome, DivergenceError):
         raise outcome
     return outcome
 
 
-def _stacked(examples: list[torch.Tensor], schema: Schema | None) -> torch.Tensor:
+def _check_labelled(x: Any, y: Any) -> None:
+    if (y is None) != isinstance(x, TorchDataset):
+        raise PriorloopError(
+            "y: each example needs a label, in y or else in a torch Dataset (not a DataLoader) of (x, y)."
+        )
+
+
+def _unpacked(pairs: TorchDataset[Any], schema: Schema | None) -> tuple[torch.Tensor, list[Any]]:
     """A Dataset's images have their channels first, and priorloop's own models take them last."""
+    examples, labels = read_pairs(pairs, keep_inputs=True)
     rows = torch.stack(examples).detach()
-    return rows.movedim(1, -1) if rows.ndim == 4 and rows.shape[1] in (1, 3) and not (schema and schema.raw) else rows
+    are_images = rows.ndim == 4 and rows.shape[1] in (1, 3) and not (schema and schema.raw)
+    return rows.movedim(1, -1) if are_images else rows, labels
 
 
 def _read(x: Any, y: Any, schema: Schema | None, options: Options) -> Chunk:
     if isinstance(x, TorchDataset):
-        inputs, y = read_pairs(x, keep_inputs=True)
-        x = _stacked(inputs, schema)
+        x, y = _unpacked(x, schema)
     return read_memory(x, y, request_for(schema, False, options))

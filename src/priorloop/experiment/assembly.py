@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Sequence
+from typing import Self
 
 from torch import nn
 
@@ -42,6 +43,12 @@ class Assembly:
         self.records = [checkpoint.record for checkpoint in resumed] or list(records) or [Record() for _ in stack]
         self.start = self.learner.minibatches - (origin.minibatches if origin else 0)
 
+    def announce(self) -> Self:
+        """Say how a module's layers are treated."""
+        for line in self.learner.treatment():
+            log.info(line)
+        return self
+
     def learn_bare(self) -> Checkpoint:
         """Take one new job through its stream, with nothing watching."""
         started = time.perf_counter()
@@ -50,9 +57,7 @@ class Assembly:
         return self.checkpoint(0, self.stream.length, time.perf_counter() - started)
 
     def learning(self) -> contextlib.AbstractContextManager[None]:
-        """Say how a module's layers are treated, and take the threads that a minibatch can use."""
-        for line in self.learner.treatment():
-            log.info(line)
+        """Take the threads that a minibatch can use."""
         network = self.learner.network
         return computing(network.members * self.stream.largest_minibatch * network.multiplications(), self.device.type)
 

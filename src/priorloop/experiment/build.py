@@ -58,7 +58,7 @@ def own_module(config: dict[str, Any], schema: Schema, seed: int) -> nn.Module:
     """A factory that takes `shape` or `classes` is given the data's."""
     config = {key: value for key, value in config.items() if key != "name"}
     if "_target_" not in config:
-        raise PriorloopError("a checkpoint does not name its module. Give it again, with model= or model._target_=.")
+        raise PriorloopError("a checkpoint never imports its module. Give it again, with model= or model._target_=.")
     wanted = inspect.signature(recipe.factory(config)).parameters.keys() - config.keys()
     known = {"shape": list(schema.module_shape), "classes": len(schema.classes)}
     module = seeded(lambda: make("model", config, **{key: known[key] for key in wanted & known.keys()}), seed)

@@ -5,9 +5,11 @@ import inspect
 import json
 import pkgutil
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -58,14 +60,29 @@ def input_digests(settings: Settings) -> dict[str, str]:
 
 
 def code_digests(settings: Settings) -> dict[str, str]:
-    """For each part or module from outside the package, a digest of its arguments and the file that defines it."""
+    """For each part or module from outside the package, a digest of its arguments and its source."""
     digests = {}
     for part in [*settings.recipe.values(), settings.config.get("model")]:
         if isinstance(part, dict) and not (target := part.get("_target_", "priorloop.")).startswith("priorloop."):
             with contextlib.suppress(ImportError, AttributeError, TypeError, ValueError):  # building it names the fault
-                file = Path(inspect.getfile(pkgutil.resolve_name(target)))
-                digests[target] = f"{digest(file)} {json.dumps(part, sort_keys=True)}"
+                files = _source_files(inspect.getmodule(pkgutil.resolve_name(target)))
+                digests[target] = " ".join([*sorted(map(digest, files)), json.dumps(part, sort_keys=True)])
     return digests
+
+
+def _source_files(first: ModuleType | None) -> list[Path]:
+    """A module's file, and those of the user's own modules that its names lead to."""
+    found = [first] if first else []
+    for module in found:  # which grows
+        for value in list(vars(module).values()):
+            if (other := inspect.getmodule(value)) and other not in found and _is_the_users(other):
+                found.append(other)
+    return [Path(inspect.getfile(module)) for module in found]
+
+
+def _is_the_users(module: ModuleType) -> bool:
+    file, package = getattr(module, "__file__", None), module.__name__.partition(".")[0]
+    return bool(file) and package not in (*sys.stdlib_module_names, "priorloop") and "-packages" not in str(file)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def run_job(job: Job) -> Results:
             if tracker:
                 tracker.log_history(record.history)
 
-        (outcome,) = _train([job], fit, dataset, origin, show, progress)
+        (outcome,) = _train([job], fit.announce(), dataset, origin, show, progress)
         if isinstance(outcome, DivergenceError):
             raise outcome
         return publish(job, outcome, tracker)

@@ -18,6 +18,9 @@ from priorloop.models.module import running_norms
 from priorloop.posteriors import KroneckerPosterior, Posterior
 from priorloop.randomness import Randomness
 
+LONGEST_STEP = 0.05
+"""Of the weights' length, while running statistics are held. A norm that no longer adapts sharpens the loss."""
+
 
 class Learner(nn.Module):
     """Descends on the loss plus the prior's penalty, for every member of a stack.
@@ -47,6 +50,7 @@ class Learner(nn.Module):
         self.randomness, self.recursion, self.steps, self.warm_start = randomness, recursion, steps, warm_start
         self.minibatches = self.tasks = 0
         """How many it has learnt in its whole life."""
+        self._holds_statistics = False
         self.tracks_steps = type(prior).track is not Prior.track
         # Inference mode trims every operation's overhead, but it rules out autograd, which an outside part may use.
         ours = all(type(part).__module__.startswith("priorloop.") for part in (prior, update))
@@ -55,7 +59,7 @@ class Learner(nn.Module):
     def begin_task(self, size: int, preview: Preview | None = None) -> None:
         """Start or resume a task of `size` examples."""
         # Running statistics would forget whatever the prior does.
-        self.network.model.hold_statistics(self.recursion != "none" and self.tasks > 0)
+        self._holds_statistics = self.network.model.hold_statistics(self.recursion != "none" and self.tasks > 0)
         for part in self._parts if preview else ():
             part.preview(preview)  # type: ignore[arg-type]
         self.network.rehearsed = self.rehearsal.share is not None and isinstance(self.network.model, MLP)
@@ -83,7 +87,12 @@ class Learner(nn.Module):
                 costs.update(likelihood_term=loss * batch.size, **prior.cost_terms(step))
             rate = update.rate(step)
             pulled = gradient if warm else self.pull(gradient, rate if update.can_overshoot else 0 * rate, step)
-            self.move(update.change(pulled, rate, step), gradient)
+            proposed = update.change(pulled, rate, step)
+            if self._holds_statistics:
+                proposed = proposed * (LONGEST_STEP * network.mean.norm() / proposed[:, 0].norm()).nan_to_num(1).clamp(
+                    max=1
+                )
+            self.move(proposed, gradient)
         return loss
 
     def pull(self, gradient: Tensor, rate: Tensor, step: Step[Any]) -> Tensor:

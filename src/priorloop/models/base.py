@@ -143,8 +143,9 @@ class Model(ABC):
         """The model's own state besides its weights, such as BatchNorm's. It has no member axis."""
         return {}
 
-    def hold_statistics(self, held: bool) -> None:  # noqa: B027
-        """Stop running statistics from following the data, or let them again."""
+    def hold_statistics(self, held: bool) -> bool:
+        """Stop running statistics from following the data, or let them again. Returns whether any are now held."""
+        return False
 
     def to(self, device: torch.device) -> None:  # noqa: B027
         """Move whatever the model holds besides the weights that it is given."""

@@ -130,7 +130,7 @@ class ModuleModel(Model):
         stored = self.module.state_dict()
         return {name: buffer for name, buffer in self.module.named_buffers() if name in stored}
 
-    def hold_statistics(self, held: bool) -> None:
+    def hold_statistics(self, held: bool) -> bool:
         """Hooks do it, since a loop may call `train()` at any time."""
         while self._held:
             hook, layer, mode = self._held.pop()
@@ -139,6 +139,7 @@ class ModuleModel(Model):
         for layer in running_norms(self.module).values() if held else ():
             if layer.get_buffer("running_mean").any():  # or no old task has used it
                 self._held.append((layer.register_forward_pre_hook(_use_stored_statistics), layer, layer.training))
+        return bool(self._held)
 
     def frozen(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.module.named_parameters() if not parameter.requires_grad}
@@ -214,6 +215,8 @@ def _gives(calls: Sequence[Call], layer: Layer, logits: Tensor) -> bool:
 def _checked_logits(caller: _Caller, example: Any, classes: int | None) -> Tensor:
     try:
         logits = caller(example)
+    except NotImplementedError:
+        raise PriorloopError("the module has no forward. Write one that gives logits, or give forward=.") from None
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise PriorloopError(f"the module fails on these inputs: {str(error).strip().splitlines()[0]}") from error
     if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2:
@@ -221,6 +224,8 @@ def _checked_logits(caller: _Caller, example: Any, classes: int | None) -> Tenso
         raise PriorloopError(
             f"the module gives {found}, and not a tensor of (examples, classes) logits for two or more classes."
         )
+    if (logits >= 0).all() and torch.allclose(logits.float().sum(1), logits.new_ones(()).float(), atol=1e-5):
+        raise PriorloopError("the module gives probabilities, and not logits. Drop its softmax, or give forward=.")
     if classes and logits.shape[1] < classes:
         raise PriorloopError(
             f"the module gives {logits.shape[1]} logits, but there are {classes} classes. Whole labels count from 0."

@@ -97,7 +97,8 @@ class Checkpoint:
         """The stored posterior. `module` is the user's own, which a checkpoint cannot name."""
         if (module is None) == (self.model["name"] == "own"):
             raise PriorloopError(
-                f"{self.source} is of a module of your own, which it does not name. Give it as model=."
+                f"{self.source} is of a module of your own, which it never imports. "
+                "Give it again: as model= in Python, or as model._target_= in a command."
                 if module is None
                 else f"{self.source} is of priorloop's own {self.model['name']}. Remove model=."
             )

@@ -30,6 +30,8 @@ from priorloop.training.loaders import TaskData, Unpack
 
 log = logging.getLogger(__name__)
 
+RELATED = 0.3
+
 
 @dataclass
 class _Task:
@@ -249,6 +251,11 @@ class PriorRecursion:
             raise PriorloopError(
                 f"the stored prior is of another architecture: {misfit} does not fit this module."
             ) from None
+        if self.tasks and _unrelated(learner):
+            raise PriorloopError(
+                "the prior is of other weights than this module has. Load those weights, or for a new network "
+                "make a new callback or PriorRecursion."
+            )
         return learner
 
     def _open_task(self) -> _Task:
@@ -258,6 +265,16 @@ class PriorRecursion:
 
     def _beside_module(self, batch: Any) -> Any:
         return move_data_to_device(batch, next(self.module.parameters()).device)
+
+
+def _unrelated(learner: Learner) -> bool:
+    """Whether no layer resembles the weights that the prior is centred on, as after a fresh initialisation."""
+    if (anchor := getattr(learner.prior, "anchor", None)) is None:
+        return False
+    network = learner.network
+    layers = list(zip(network.layers(network.mean), network.layers(anchor), strict=True))[: len(network.model.layers)]
+    cosines = [torch.cosine_similarity(now.flatten(), then.flatten(), 0) for now, then in layers]
+    return bool(cosines) and bool(max(cosines) < RELATED)
 
 
 def _call(module: nn.Module, inputs: Any) -> Any:
