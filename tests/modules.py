@@ -40,3 +40,8 @@ class Transformer(nn.Module):
         x = self.encoder(self.embedding(tokens)).mean(1)
         x = x + self.twice(torch.tanh(self.twice(self.frozen(x)))) + self.right(torch.tanh(self.left(x)))
         return self.head(x + nn.functional.linear(x, self.bypassed.weight, self.bypassed.bias))
+
+
+def of_flowers():
+    """tests/stored holds checkpoints of it, so it must stay as it is."""
+    return nn.Sequential(nn.Linear(3, 6), nn.BatchNorm1d(6), nn.Tanh(), nn.Linear(6, 3))

@@ -4,23 +4,48 @@ import json
 import shutil
 from pathlib import Path
 
+import modules
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from support import ROOT, command, refusal, train
 
+import priorloop
+from priorloop.storage.results import load_results
+
 STORED = ROOT / "tests" / "stored"
 CHECKPOINT = STORED / "format1" / "kron" / "model.ckpt"
 PREDICT = ["predict", "checkpoint=bad.ckpt", f"input={STORED / 'flowers.csv'}", "output=out.csv"]
+NEVER_STORED = {"module": ["model._target_=modules.of_flowers"], "text": [f"encoder={STORED / 'encoder'}"]}
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.glob("format*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_stored_run_predicts_the_same_and_learns_on(folder):
-    command("predict", f"checkpoint={folder / 'model.ckpt'}", f"input={STORED / 'flowers.csv'}", "output=out.csv")
+@pytest.mark.parametrize(
+    "folder", sorted(STORED.glob("format*/*/")), ids=lambda path: f"{path.parent.name}-{path.name}"
+)
+def test_a_stored_run_predicts_the_same_and_learns_on(folder, monkeypatch):
+    monkeypatch.setattr("priorloop.data.pretrained.loading._precision", lambda device: torch.float32)
+    stored, again = load_results(folder), NEVER_STORED.get(folder.name, [])
+    rows = STORED / stored["config"]["data"]["train"][0]
+    command("predict", f"checkpoint={folder / 'model.ckpt'}", f"input={rows}", "output=out.csv", *again)
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(folder / "predictions.csv"), atol=2e-3)
-    outcome = train(f"init={folder / 'model.ckpt'}", "data=files", f"data.train={STORED / 'flowers.csv'}")
-    assert outcome["initial_accuracy"] == json.loads((folder / "results.json").read_text())["accuracy"][-1]
+
+    test = [f"data.test={rows}"] * bool(stored["config"]["data"]["test"])
+    outcome = train(
+        f"init={folder / 'model.ckpt'}", "data=files", f"data.train={rows}", "data.allow=repeats", *test, *again
+    )
+    assert "prequential" in stored or outcome["initial_accuracy"] == stored["accuracy"][-1]
+    assert outcome["average_accuracy"] > stored["average_accuracy"] - 0.2
+
+
+def test_a_stored_prior_of_a_users_loop_learns_on():
+    stored, table = torch.load(STORED / "format2" / "own_loop.pt"), pd.read_csv(STORED / "flowers.csv")
+    (module := modules.of_flowers()).load_state_dict(stored["module"])
+    (recursion := priorloop.PriorRecursion(module)).load_state_dict(stored["prior"])
+    recursion.begin_task([(torch.tensor(table.iloc[:, :3].to_numpy()).float(), torch.arange(len(table)) % 3)])
+    torch.testing.assert_close(recursion.state_dict()["state"], stored["prior"]["state"], rtol=0, atol=0)
+    recursion.end_task()
+    assert recursion.state_dict()["state"]["network.count"].item() == 2 * len(table)
 
 
 def test_stored_results_are_reported():
