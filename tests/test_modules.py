@@ -347,7 +347,7 @@ def test_the_command_line_takes_a_module_and_its_checkpoint_never_imports_it(dig
     assert "has model.width=4" in refusal("train", *job, "init=run/model.ckpt", CONVNET)
 
     monkeypatch.delitem(sys.modules, "modules")
-    assert "Give it as model=" in refusal(*predict, "output=c.csv")
+    assert "as model._target_=" in refusal(*predict, "output=c.csv")
     assert "Name it again" in refusal("train", *job, "init=run/model.ckpt")
     assert "modules" not in sys.modules
 
