@@ -39,6 +39,17 @@ def test_learns_a_small_table_at_its_defaults_and_predicts_from_its_file(wine, m
     assert nll == pytest.approx(checkpoint.record.scores["nll"][0], rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("method", "drift"), [*((each, False) for each in METHODS), ("conjugate", True), ("kron", True)]
+)
+def test_a_model_just_trained_predicts_as_its_file_does(wine, method, drift):
+    few_steps = {"min_steps": 10} if "min_steps" in settings(f"method={method}").config else {}
+    model = priorloop.train(wine[:60], wine.label[:60], method, **few_steps, **{"drift": True} if drift else {})
+    model.save("model.ckpt")
+    fresh, loaded = (each.predict(wine[120:]) for each in (model, priorloop.load("model.ckpt")))
+    np.testing.assert_array_equal(fresh.probabilities, loaded.probabilities)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_member_of_a_stack_is_what_it_would_be_alone(digits, method):
     config = settings(f"method={method}").config

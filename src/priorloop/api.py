@@ -47,16 +47,22 @@ class Model:
         >>> model.save("model.ckpt")
     """
 
-    def __init__(self, checkpoint: Checkpoint, module: nn.Module | None = None, config_dir: Folder = None) -> None:
-        self._checkpoint, self._module, self._config_dir = checkpoint, module, config_dir
-        self._forget_built()
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        module: nn.Module | None = None,
+        config_dir: Folder = None,
+        network: Posterior | None = None,
+    ) -> None:
+        self._module, self._config_dir = module, config_dir
+        self._become(checkpoint, network)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_network": None, "_predictors": {}}
 
-    def _forget_built(self) -> None:
-        self._network: Posterior | None = None
-        self._predictors: dict[int | None, Predictor] = {}
+    def _become(self, checkpoint: Checkpoint, network: Posterior | None) -> None:
+        """`network` is the checkpoint's, if it is built already."""
+        self._checkpoint, self._network, self._predictors = checkpoint, network, dict[int | None, Predictor]()
 
     def _built(self) -> Posterior:
         if self._network is None:
@@ -86,10 +92,9 @@ class Model:
         """
         self._config_dir = settings.pop("config_dir", self._config_dir)
         try:
-            self._checkpoint = _learn(x, y, settings, self._checkpoint, self._module, self._config_dir)
+            self._become(*_learn(x, y, settings, self._checkpoint, self._module, self._config_dir))
         except AlreadyLearntError:
             warnings.warn('these rows have been learnt, and are not again without allow="repeats".', stacklevel=2)
-        self._forget_built()
         return self
 
     def predict(self, x: Any, task: int | None = None, class_weight: ClassWeight = None, **options: Any) -> Predictions:
@@ -199,7 +204,8 @@ def train(
         for key, name in {"method": method, "model": model if module is None else None}.items()
         if name is not None
     }
-    return Model(_learn(x, y, named | settings, None, module, config_dir), module, config_dir)
+    checkpoint, network = _learn(x, y, named | settings, None, module, config_dir)
+    return Model(checkpoint, module, config_dir, network)
 
 
 def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_dir: Folder = None) -> Model:
@@ -215,14 +221,15 @@ def load(path: str | os.PathLike[str], model: nn.Module | None = None, config_di
         >>> load("model.ckpt").classes
         [3, 7]
     """
-    loaded = Model(load_finished(Path(path).expanduser()), None if model is None else copy_of(model), config_dir)
-    loaded._built()  # so that a misfit shows now
-    return loaded
+    checkpoint = load_finished(Path(path).expanduser())
+    network = checkpoint.build_network(model)  # now, so that a misfit shows
+    return Model(checkpoint, None if model is None else copy_of(model), config_dir, network)
 
 
 def _learn(
     x: Any, y: Any, settings: dict[str, Any], origin: Checkpoint | None, module: nn.Module | None, config_dir: Folder
-) -> Checkpoint:
+) -> tuple[Checkpoint, Posterior | None]:
+    """The new checkpoint, and its network where that can predict as it is, which spares factoring it again."""
     _check_labelled(x, y)
     callbacks, loggers = settings.pop("callbacks", ()), settings.pop("logger", ())
     options = options_among(settings)
@@ -244,7 +251,9 @@ def _learn(
     for note in dataset.notes:
         log.info(note)
     if not (callbacks or loggers or resolved.needs_trainer):
-        return Assembly([resolved], dataset, origin, module=module).announce().learn_bare()
+        job = Assembly([resolved], dataset, origin, module=module).announce()
+        ready = job.device.type == "cpu" and "model" not in resolved.config
+        return job.learn_bare(), job.learner.network if ready else None
     from priorloop.experiment.fit import Fit  # Lightning takes seconds to import
     from priorloop.experiment.trainer import Watchers
 
@@ -252,7 +261,7 @@ def _learn(
     (outcome,) = Fit([resolved], dataset, origin, module=module).announce().run(evaluate=False, watchers=watchers)
     if isinstance(outcome, DivergenceError):
         raise outcome
-    return outcome
+    return outcome, None
 
 
 def _check_labelled(x: Any, y: Any) -> None:
