@@ -121,13 +121,13 @@ def table(rows, by_task):
 
 def overheads():
     """Each preset's whole command against its training, as medians over the seeds."""
-    lines = []
-    for path in sorted((ROOT / "conf" / "experiment").glob("*.yaml")):
-        row = next(row for board in BOARDS.values() for row in board if row.split()[0] == f"experiment={path.stem}")
+    lines, rows = [], [row for board in BOARDS.values() for row in board if row.startswith("experiment=")]
+    first_rows = {row.split()[0].removeprefix("experiment="): row for row in reversed(rows)}
+    for name, row in sorted(first_rows.items()):
         training = [results["train_seconds"] for results in runs_of(row)]
         whole = [float((folder_of(row) / str(seed) / SECONDS_FILE).read_text()) for seed in range(SEEDS)]
         ratio = median(each / part for each, part in zip(whole, training, strict=True))
-        lines.append([f"`{path.stem}`", f"{median(training):.0f}", f"{ratio:.2f}×"])
+        lines.append([f"`{name}`", f"{median(training):.0f}", f"{ratio:.2f}×"])
     return ["Preset", "Training (s)", "Whole command"], lines
 
 

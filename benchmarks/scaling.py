@@ -19,12 +19,12 @@ def write_data(rows):
     """30 features on mixed scales, and 5 classes that a fixed random network decides."""
     generator = np.random.default_rng(0)
     first, second = generator.normal(size=(30, 8)) / 4, generator.normal(size=(8, 5))
-    x = generator.normal(size=(rows, 30))
+    x = generator.normal(size=(2 * rows, 30))
     y = (np.tanh(x @ first) @ second).argmax(1)
     table = pd.DataFrame((x * 10.0 ** (np.arange(30) % 5)).round(3)).add_prefix("x").assign(label=y)
-    table.to_csv(f"{rows}.csv", index=False)
-    table.to_parquet(f"{rows}.parquet")
-    np.savez(f"{rows}.npz", x=x, y=y)
+    table[:rows].to_csv(f"{rows}.csv", index=False)
+    table[rows:].to_parquet(f"{rows}.parquet")
+    np.savez(f"{rows}.npz", x=x[:rows], y=y[:rows])
 
 
 def write_images(count):
