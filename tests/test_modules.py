@@ -25,6 +25,7 @@ from priorloop.models import MLP, ModuleModel
 from priorloop.models.binding import gather
 from priorloop.posteriors import GaussianPosterior, KroneckerPosterior, Posterior
 from priorloop.randomness import Randomness
+from priorloop.settings.combinations import check_combinations
 
 TAKE_MODULES = [name for name in METHODS if name != "conjugate"]
 TAKE_ANY_LAYER = [name for name in TAKE_MODULES if name != "kron_online"]
@@ -404,3 +405,16 @@ def test_the_example_method_weighs_every_kind_of_layer_and_a_dataset_is_scored(i
     assert len(importance) == 7
     assert all(each.sum() > 0 for each in importance.values())
     assert model.evaluate(TensorDataset(*images)).nll == model.evaluate(*images).nll
+
+
+def test_a_missing_forward_is_told_from_one_that_fails():
+    with pytest.raises(priorloop.PriorloopError, match="has no forward"):
+        model_of(nn.ModuleList([nn.Linear(4, 3)]), torch.ones(2, 4))
+    with pytest.raises(priorloop.PriorloopError, match="fails on these inputs"):
+        model_of(nn.Sequential(nn.Softmax(1), nn.Linear(4, 3)), torch.ones(2, 4, dtype=torch.int64))
+
+
+def test_a_recipe_may_refuse_a_total_memory_alone():
+    job = settings("method=plain", "replay_total=5")
+    with pytest.raises(priorloop.PriorloopError, match="replay_total cannot be used"):
+        check_combinations(job.config, job.recipe | {"refuses": {"replay_total": "it keeps its own"}}, set())

@@ -215,9 +215,9 @@ def _gives(calls: Sequence[Call], layer: Layer, logits: Tensor) -> bool:
 def _checked_logits(caller: _Caller, example: Any, classes: int | None) -> Tensor:
     try:
         logits = caller(example)
-    except NotImplementedError:
-        raise PriorloopError("the module has no forward. Write one that gives logits, or give forward=.") from None
     except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+        if 'missing the required "forward"' in str(error):  # torch raises the same class for an unsupported dtype
+            raise PriorloopError("the module has no forward. Write one that gives logits, or give forward=.") from None
         raise PriorloopError(f"the module fails on these inputs: {str(error).strip().splitlines()[0]}") from error
     if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2:
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"

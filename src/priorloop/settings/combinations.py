@@ -23,7 +23,7 @@ FIXED_OUTPUTS = ("split_task", "split_domain")
 def check_combinations(values: dict[str, Any], recipe: dict[str, Any], typed: set[str]) -> None:
     method = f"method={values['method']}"
     refused = recipe.get("refuses", {})
-    for key, reason in (refused | {"replay_total": refused.get("replay")}).items():
+    for key, reason in ({"replay_total": refused.get("replay")} | refused).items():
         if reason and values.get(key):
             raise PriorloopError(f"{key} cannot be used with {method}: {reason}.")
     if values["replay"] and values["replay_total"]:
