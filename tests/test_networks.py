@@ -10,7 +10,12 @@ from priorloop.models import MLP
 from priorloop.posteriors import GaussianPosterior, Posterior
 from priorloop.randomness import Randomness
 
-ACTIVATIONS = {"sigmoid": torch.sigmoid, "relu": torch.relu, "tanh": torch.tanh}
+ACTIVATIONS = {
+    "sigmoid": torch.sigmoid,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "relu_tanh": lambda x: torch.where(torch.arange(x.shape[-1]) < x.shape[-1] / 2, x.relu(), x.tanh()),
+}
 SHAPES = pytest.mark.parametrize("hidden", [[], [7], [6, 5, 4]])
 
 

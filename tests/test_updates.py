@@ -49,6 +49,16 @@ def test_the_order_of_the_classes_hardly_matters(method, margin):
         assert model.evaluate(x_test, y_test).accuracy > at_once - margin
 
 
+def test_a_smooth_boundary_is_learnt_beyond_its_linear_part():
+    generator = np.random.default_rng(3)
+    x = generator.normal(size=(25_000, 12))
+    y = (np.tanh(x @ generator.normal(size=(12, 8)) / 2.5) @ generator.normal(size=(8, 4))).argmax(1)
+    known, unseen = slice(20_000), slice(20_000, None)
+    linear = LogisticRegression().fit(x[known], y[known]).score(x[unseen], y[unseen])
+    ours = priorloop.train(x[known], y[known]).evaluate(x[unseen], y[unseen]).accuracy
+    assert 1 - ours < 0.4 * (1 - linear)
+
+
 def test_one_default_suits_few_noisy_rows_and_many_clean_ones():
     generator = np.random.default_rng(0)
     x = generator.normal(size=(6200, 20))

@@ -11,7 +11,7 @@ rho_lr: 100
 recursion: none
 
 recipe:
-  default_lr: {sigmoid: 1, relu: 0.2, tanh: 0.2}
+  default_lr: {sigmoid: 1, relu: 0.2, tanh: 0.2, relu_tanh: 0.2}
   update:
     _target_: priorloop.methods.VariationalDescent
     rho_lr: ${rho_lr}

@@ -14,7 +14,7 @@ kl_weight: 0.1
 recursion: task
 
 recipe:
-  default_lr: {sigmoid: 4, relu: 0.5, tanh: 0.5}
+  default_lr: {sigmoid: 4, relu: 0.5, tanh: 0.5, relu_tanh: 0.5}
   update:
     _target_: priorloop.methods.ScaledDescent
     rho_lr: ${rho_lr}

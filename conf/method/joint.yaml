@@ -10,7 +10,7 @@ decay: 0.00003
 
 recipe:
   default_lr:
-    momentum: {sigmoid: 0.5, relu: 0.05, tanh: 0.05}
+    momentum: {sigmoid: 0.5, relu: 0.05, tanh: 0.05, relu_tanh: 0.05}
   prior:
     _target_: priorloop.methods.WeightDecay
     decay: ${decay}

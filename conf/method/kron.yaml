@@ -20,7 +20,7 @@ recipe:
   chooses_decay: true
   streamed_batch_size: 250
   default_smoothing: {mlp: 0, module: 0.5}
-  default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1}
+  default_lr: {sigmoid: 1.5, relu: 0.1, tanh: 0.1, relu_tanh: 0.1}
   network:
     kind: kronecker
     hidden: ${hidden}

@@ -15,7 +15,7 @@ prior_precision: 1000
 
 recipe:
   default_rehearsal: {mlp: true, module: false}
-  default_lr: {sigmoid: 3, relu: 1, tanh: 1}
+  default_lr: {sigmoid: 3, relu: 1, tanh: 1, relu_tanh: 1}
   network:
     kind: kronecker
     hidden: ${hidden}

@@ -14,7 +14,7 @@ recursion: minibatch
 
 recipe:
   default_sigma0: {mlp: 0.3, module: 0.02}
-  default_lr: {sigmoid: 2, relu: 0.2, tanh: 0.2}
+  default_lr: {sigmoid: 2, relu: 0.2, tanh: 0.2, relu_tanh: 0.2}
   update:
     _target_: priorloop.methods.VariationalDescent
     rho_lr: ${rho_lr}

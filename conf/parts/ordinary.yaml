@@ -9,9 +9,9 @@ init_sd: null
 
 recipe:
   default_lr:
-    sgd: {sigmoid: 0.3, relu: 0.05, tanh: 0.05}
-    momentum: {sigmoid: 0.03, relu: 0.005, tanh: 0.005}
-    adam: {sigmoid: 0.001, relu: 0.001, tanh: 0.001}
+    sgd: {sigmoid: 0.3, relu: 0.05, tanh: 0.05, relu_tanh: 0.05}
+    momentum: {sigmoid: 0.03, relu: 0.005, tanh: 0.005, relu_tanh: 0.005}
+    adam: {sigmoid: 0.001, relu: 0.001, tanh: 0.001, relu_tanh: 0.001}
   network:
     kind: point
     hidden: ${hidden}

@@ -139,7 +139,7 @@ class _Values(_Strict):
     absorbed_examples: Count | None = None
 
     hidden: Annotated[list[Count], BeforeValidator(_as_list), Field(max_length=100)] | Literal["auto"] = []
-    activation: Literal["sigmoid", "relu", "tanh"] = "sigmoid"
+    activation: Literal["sigmoid", "relu", "tanh", "relu_tanh"] = "sigmoid"
     features: Literal["fourier", "patches", "auto"] = "fourier"
     samples: Count = 1
     sigma0: Positive = 1

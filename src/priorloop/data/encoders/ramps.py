@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-WIDE_HEIGHT, NARROW_HEIGHT = 1.5, 0.9
+NARROW_HEIGHT = 0.9
 RUNG_RATIO, MOST_RUNGS = 3, 7
 WILD_SPREADS = 10
 """Values this many interquartile ranges beyond the quartiles do not set a column's span."""
@@ -77,7 +77,7 @@ class Ramps:
         return ends
 
     def needs(
-        self, numbers: NDArray[Any], bins: int, grows: bool, leading: int | None
+        self, numbers: NDArray[Any], bins: int, height: float, grows: bool, leading: int | None
     ) -> tuple[list[Need], dict[int, float]]:
         """The ramps that a file calls for, and the columns that are still constant after it.
 
@@ -102,7 +102,7 @@ class Ramps:
                     known = values[row : row + 1]
                 elif constant is None and known.min() == known.max():
                     known = values[~np.isnan(values)]
-                wide, *narrow = _first_ramps(known, bins, constant)
+                wide, *narrow = _first_ramps(known, bins, height, constant)
                 needs += [Need(row, column, ramp) for ramp in (wide, *narrow)]
                 low, high = wide.floor, wide.ceiling
             needs += [Need(row, column, ramp) for row, ramp in _rungs(wide, low, high, values) if grows]
@@ -115,7 +115,7 @@ class Ramps:
         return Ramps(np.hstack([self.shapes, shapes]), np.hstack([self.places, places]), constants)
 
 
-def _first_ramps(values: NDArray[np.float64], bins: int, constant: float | None) -> list[Ramp]:
+def _first_ramps(values: NDArray[np.float64], bins: int, height: float, constant: float | None) -> list[Ramp]:
     """The wide ramp, then the narrow ones. They are centred, or else 0 at the column's earlier `constant`."""
     ordered = np.sort(values[:: math.ceil(len(values) / SAMPLE_ROWS)])
     outer = max(len(ordered) // 100, int(len(ordered) >= 10))
@@ -137,8 +137,8 @@ def _first_ramps(values: NDArray[np.float64], bins: int, constant: float | None)
     lower, upper = ordered[len(ordered) // 4], ordered[3 * len(ordered) // 4]
     if upper > lower:
         low, high = max(low, lower - WILD_SPREADS * (upper - lower)), min(high, upper + WILD_SPREADS * (upper - lower))
-    span, height = high - low, WIDE_HEIGHT if len(distinct) > 2 else 1
-    shapes = [(low - span, high + span, height / span)]
+    span = high - low
+    shapes = [(low - span, high + span, (height if len(distinct) > 2 else 1) / span)]
     if len(knots) > 2:
         shapes += [(start, stop, NARROW_HEIGHT / (stop - start)) for start, stop in itertools.pairwise(knots)]
     earlier = ordered if constant is None else np.array([constant])

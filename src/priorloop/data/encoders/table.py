@@ -46,6 +46,8 @@ class Style(NamedTuple):
     """The most narrow ramps in a column."""
     in_sequence: bool = False
     """Whether the encoding must follow from the rows' sequence alone, however they are batched."""
+    height: float = 1.5
+    """How far a column's wide ramp rises over its usual values. The higher, the more a straight line is favoured."""
 
 
 class Coded(NamedTuple):
@@ -170,10 +172,10 @@ class TableEncoder:
         return self.ramps.covered(len(self.columns))
 
     def _plus(self, cells: Cells, by_row: bool) -> "TableEncoder":
-        columns, (grows, bins, in_sequence) = self.columns, self.style
+        columns, (grows, bins, in_sequence, height) = self.columns, self.style
         bins = min(bins, BINS_IN_ALL // max(1, sum(column.kind == "numbers" for column in columns))) * grows
         leading = LEADING_ROWS if in_sequence else None
-        ramps, constants = self.ramps.needs(cells.numbers, bins if bins > 2 else 0, grows, leading)
+        ramps, constants = self.ramps.needs(cells.numbers, bins if bins > 2 else 0, height, grows, leading)
         flags, needs = {key: dict(words) for key, words in self.flags.items()}, list[Need | _Word](ramps)
         met_once = {index: set(checksums) for index, checksums in self.met_once.items()}
         for key, words in cells.words.items():
