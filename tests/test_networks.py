@@ -4,7 +4,7 @@ from scipy import stats
 from support import nll_and_gradient, random_batch, reference_logits, rows_of
 from torch.nn.functional import cross_entropy, linear, softplus
 
-from priorloop.algebra import inverse, product
+from priorloop.algebra import inverse, outer_sum, product
 from priorloop.methods.curvature import fisher_probe
 from priorloop.models import MLP
 from priorloop.posteriors import GaussianPosterior, Posterior
@@ -57,6 +57,12 @@ def test_gaussian_gradient_matches_autograd(hidden, activation, samples):
     expected = cross_entropy(values.flatten(0, 1), labels.repeat(samples))
     torch.testing.assert_close(loss[0], expected)
     torch.testing.assert_close(gradient, torch.autograd.grad(expected, theta)[0])
+
+
+@pytest.mark.parametrize("width", [5, 256, 401])
+def test_an_outer_sum_in_strips_is_the_whole_product(width):
+    columns = torch.randn(2, width, 70, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(outer_sum(columns), torch.einsum("mik,mjk->mij", columns, columns))
 
 
 def test_sampled_preactivations_are_distributed_as_literal_weight_samples():

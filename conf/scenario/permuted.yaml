@@ -1,6 +1,7 @@
 # @package _global_
 scenario: permuted
 tasks: 3
+rehearsal: false  # every task has every class
 
 recipe:
   scenario:

@@ -2,6 +2,7 @@
 scenario: rotated
 tasks: 5
 angle: 20
+rehearsal: false  # every task has every class
 
 recipe:
   scenario:

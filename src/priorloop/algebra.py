@@ -3,8 +3,12 @@
 A *factor* is a symmetric matrix, (members, n, n), or a diagonal one, kept as a row: (members, 1, n).
 """
 
+import itertools
+
 import torch
 from torch import Tensor
+
+STRIP = 128
 
 
 def product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
@@ -35,7 +39,17 @@ def diagonal(factor: Tensor) -> Tensor:
 
 def outer_sum(columns: Tensor, only_diagonal: bool = False) -> Tensor:
     """The factor Σ x·xᵀ over the columns x."""
-    return columns.square().sum(2)[:, None] if only_diagonal else product(columns, columns.mT)
+    if only_diagonal:
+        return columns.square().sum(2)[:, None]
+    members, width, count = columns.shape
+    if not columns.is_cpu or width < 2 * STRIP or count < STRIP // 2:
+        return product(columns, columns.mT)
+    # torch has no symmetric product. Strips of the upper triangle, mirrored, save nearly half the work.
+    factor, strips = columns.new_empty(members, width, width), width // STRIP
+    for start, stop in itertools.pairwise(width * each // strips for each in range(strips + 1)):
+        strip = product(columns[:, start:stop], columns[:, start:].mT)
+        factor[:, start:stop, start:], factor[:, start:, start:stop] = strip, strip.mT
+    return factor
 
 
 def plus_identity(factor: Tensor, amount: Tensor | float) -> Tensor:

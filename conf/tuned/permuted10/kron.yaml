@@ -1,4 +1,3 @@
 # @package _global_
 decay: 0.0013
 dropout: 0.0625
-rehearsal: false  # every task has every class

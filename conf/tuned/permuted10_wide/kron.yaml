@@ -3,4 +3,3 @@ decay: 0.0008
 lr: 0.15
 lambda: 10
 dropout: 0.0625
-rehearsal: false  # every task has every class

@@ -1,2 +1,0 @@
-# @package _global_
-rehearsal: false  # every task has every class
