@@ -82,6 +82,20 @@ def test_features_on_any_scale_give_the_same_model(wine):
     np.testing.assert_allclose(first, second, atol=5e-3)  # the smallest column keeps only seven digits
 
 
+def test_labels_come_back_as_they_were_spelt(wine):
+    """As pandas reads a file that has a space after each comma."""
+    x, y = wine.drop(columns="label"), " " + wine.label
+    early = y != " barbera"
+    priorloop.train(x[early], y[early]).update(x[~early], y[~early]).save("model.ckpt")
+    streamed = priorloop.Classifier()
+    for rows in np.array_split(np.arange(len(y)), 60):
+        streamed.partial_fit(x.iloc[rows], y.iloc[rows])
+    streamed.save("streamed.ckpt")
+    for model in map(priorloop.load, ["model.ckpt", "streamed.ckpt"]):
+        assert (model.predict(x).prediction == y).mean() > 0.9
+        assert set(model.classes) == set(model.evaluate(x, y).recall) == set(y)
+
+
 def test_labels_stay_text(wine):
     labels = {"barolo": "=1+1", "grignolino": "-1", "barbera": r"$\nope{$"}
     wine.assign(label=wine.label.map(labels)).to_csv("a.csv", index=False)

@@ -12,7 +12,6 @@ from torch.utils.data import Dataset as TorchDataset
 
 from priorloop.data.encoders import RawEncoder, needs_pretrained
 from priorloop.data.intake import Intake
-from priorloop.data.labels import in_type
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.memory import read_labels, read_memory
 from priorloop.data.schema import Schema, request_for
@@ -71,9 +70,9 @@ class Model:
 
     @property
     def classes(self) -> list[Any]:
-        """In the type in which the labels were given."""
+        """As the labels were given."""
         schema = self._checkpoint.schema
-        return in_type([schema.classes[output] for output in self._checkpoint.seen_classes], schema.label_type)
+        return schema.as_given([schema.classes[output] for output in self._checkpoint.seen_classes])
 
     @property
     def treatment(self) -> list[str]:
@@ -125,7 +124,7 @@ class Model:
         predictions = self.predict(x, task, class_weight, **options)
         scorer = Scorer(self._predictor(task).names, options_of(options))
         scorer.add(Chunk("y", predictions.entropy, **read_labels(y, len(predictions.entropy))), predictions)
-        return scorer.result(self._checkpoint.schema.label_type)
+        return scorer.result(predictions.classes)
 
     def _predictor(self, task: int | None) -> Predictor:
         if task not in self._predictors:

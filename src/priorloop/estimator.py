@@ -17,18 +17,9 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from priorloop.data.encoders import Cells, TableEncoder
 from priorloop.data.intake import Intake
-from priorloop.data.labels import in_type
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import label_text
-from priorloop.data.readers.memory import (
-    as_array,
-    as_rows,
-    has_named_columns,
-    read_labels,
-    read_memory,
-    texts_or_pictures,
-    with_labels,
-)
+from priorloop.data.readers.memory import as_array, read_labels, read_memory
 from priorloop.errors import PriorloopError
 from priorloop.experiment.live import Live
 from priorloop.prediction import Predictions, Predictor
@@ -211,7 +202,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self._known = {label: label for label in [*labels, *announced]} | self._known
             self._labels |= {label_text(label): label for label in labels}
             self._announced |= {label_text(label): label for label in announced}
-            typed = zip(schema.classes, in_type(schema.classes, schema.label_type), strict=True)
+            typed = zip(schema.classes, schema.as_given(schema.classes), strict=True)
             values = self._announced | {name: self._labels.get(name, value) for name, value in typed}
             self.classes_, places = np.unique(np.array(list(values.values())), return_inverse=True)
             place_of = dict(zip(values, places.tolist(), strict=True))
@@ -238,21 +229,17 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, live: Live, y: Any = None) -> Chunk:
         if (numbers := self._as_numbers(X, live)) is not None:
             return Chunk("X", numbers, **({} if y is None else read_labels(y, len(numbers))))
-        X = as_rows(X, request := live.request(labelled=False))
-        if not has_named_columns(X):
-            if found := texts_or_pictures(X, request):
-                return with_labels(found, y)
-            X = as_array(X)
-            if X.ndim < 2 or not X.size or X.dtype.kind == "c":
-                check_array(X)  # for scikit-learn's own words
-            if live.started and X.ndim == 2 and live.schema.columns:
-                if X.shape[1] != (width := self.n_features_in_):
-                    raise InputError(
-                        f"X has {X.shape[1]} features, but Classifier is expecting {width} features as input."
-                    )
-                if hasattr(self, "feature_names_in_"):
-                    X = dict(zip(self.feature_names_in_, X.T, strict=True))
-        return read_memory(X, y, request)
+        return read_memory(X, y, live.request(labelled=False), lambda array: self._vetted(array, live))
+
+    def _vetted(self, X: NDArray[Any], live: Live) -> Any:
+        """A bare array is refused in scikit-learn's own words, and takes the names of the columns that were fitted."""
+        if X.ndim < 2 or not X.size or X.dtype.kind == "c":
+            check_array(X)
+        if not (live.started and X.ndim == 2 and live.schema.columns):
+            return X
+        if X.shape[1] != (width := self.n_features_in_):
+            raise PriorloopError(f"X has {X.shape[1]} features, but Classifier is expecting {width} features as input.")
+        return dict(zip(self.feature_names_in_, X.T, strict=True)) if hasattr(self, "feature_names_in_") else X
 
     def _as_numbers(self, X: Any, live: Live) -> NDArray[Any] | None:
         """The usual rows of a stream, which need no reader: numbers alone, in the model's own columns."""

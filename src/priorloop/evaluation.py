@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from priorloop.data.labels import UNKNOWN, Classes, in_type
+from priorloop.data.labels import UNKNOWN, Classes
 from priorloop.data.readers import Chunk, Options
 from priorloop.errors import PriorloopError, some_of
 from priorloop.prediction import Predictions
@@ -65,7 +65,8 @@ class Scorer:
         self._verdicts.append(np.stack([predictions.confidence, labels == chosen]))
         self.unknown |= dict.fromkeys(np.array(chunk.labels, object)[~known])
 
-    def result(self, label_type: str = "str") -> Evaluation:
+    def result(self, classes: list[Any]) -> Evaluation:
+        """`classes` are its names, as the caller would have them."""
         from priorloop.reporting.metrics import calibration_error  # torchmetrics is slow to import
 
         if not (known := self._confusion[:-1].sum()):
@@ -74,4 +75,4 @@ class Scorer:
                 "Check data.label, or map them with data.rename."
             )
         ece = calibration_error(*torch.from_numpy(np.concatenate(self._verdicts, 1)))
-        return Evaluation(in_type(self._classes.names, label_type), self._confusion, self._surprise / known, float(ece))
+        return Evaluation(classes, self._confusion, self._surprise / known, float(ece))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from priorloop.batch import PASS_ROWS
 from priorloop.data.checks import check_moves
-from priorloop.data.labels import in_type, log_weights
+from priorloop.data.labels import log_weights
 from priorloop.data.readers import Chunk, Options
 from priorloop.data.readers.chunk import rows_per_chunk
 from priorloop.devices import computing
@@ -80,7 +80,7 @@ class Predictor:
         self._drifts = bool(checkpoint.config.get("drift"))
         self.outputs = _head(checkpoint, task)
         self.names = [self.schema.classes[output] for output in self.outputs]
-        self.classes = in_type(self.names, self.schema.label_type)
+        self.classes = self.schema.as_given(self.names)
         randomness = Randomness([checkpoint.config["seed"]])
         self._network = network = checkpoint.build_network() if network is None else network
         self._rows = checkpoint.config["batch_size"] if "model" in checkpoint.config else PASS_ROWS

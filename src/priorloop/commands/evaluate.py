@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> None:
     scorer = Scorer((predictor := application.load()).names, application.options)
     for chunk, predictions in application.run(predictor, labelled=True):
         scorer.add(chunk, predictions)
-    scores = scorer.result()
+    scores = scorer.result(predictor.names)
     names = [*predictor.names, *[OTHER] * bool(scorer.unknown)]
     counts = scores.confusion[: len(names)]
     rows = [

@@ -87,8 +87,7 @@ class Intake:
             if isinstance(encoder, TableEncoder):
                 history = history.with_ranges(np.vstack([usual_ranges(cells.numbers, 0.01), liveliness(cells)]))
         history = history.after(chunk.source, labels, hashes)
-        label_type = chunk.label_type if chunk.label_type != "str" or not known else earlier.label_type
-        self._schema = Schema(encoder, list(self.classes.names), earlier.label, label_type, history)
+        self._schema = replace(earlier.with_classes(list(self.classes.names), chunk), encoder=encoder, history=history)
         self._train.append(_File(chunk.source, cells, labels, known))
         self.notes += self._describe(chunk, earlier, known) if self.checked else []
 

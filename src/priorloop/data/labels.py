@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from priorloop.data.encoders.cells import TRUTH
 from priorloop.data.readers import Chunk, Options
-from priorloop.data.readers.chunk import LABEL_TYPES, label_text
+from priorloop.data.readers.chunk import label_text
 from priorloop.errors import PriorloopError, some_of
 
 MAX_CLASSES = 2000
@@ -114,14 +114,6 @@ def _continuous(labels: Sequence[str], rows: int) -> bool:
     if not all(re.fullmatch(r"-?\d+", label) for label in labels):
         return True
     return 3 * len(labels) > rows and np.ptp(list(map(float, labels))) >= len(labels) + 1
-
-
-def in_type(classes: Sequence[str], label_type: str) -> list[Any]:
-    """The classes as the labels were given, or as text if some cannot be."""
-    try:
-        return list(map(LABEL_TYPES[label_type], classes))
-    except (ValueError, KeyError):
-        return list(classes)
 
 
 def log_weights(

@@ -1,6 +1,7 @@
 """What a model remembers about its data: how to encode an example, the classes, and what it has learnt from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import Tensor
 from priorloop.data.encoders import ENCODERS, Encoder, PictureEncoder, RawEncoder, TableEncoder
 from priorloop.data.history import History
 from priorloop.data.pretrained import Embedding
-from priorloop.data.readers import Options, Request
+from priorloop.data.readers import Chunk, Options, Request
+from priorloop.data.readers.chunk import LABEL_TYPES
 from priorloop.errors import PriorloopError
 
 
@@ -21,6 +23,8 @@ class Schema:
     label: str = "label"
     label_type: str = "str"
     history: History = field(default_factory=History)
+    spellings: dict[str, str] = field(default_factory=dict)
+    """Classes as they were first given, where that was with outer spaces, say."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -89,6 +93,19 @@ class Schema:
         elif options.encoder.name not in ("auto", "none"):
             raise PriorloopError(f"encoder={options.encoder.name}: this model learnt without one. Drop the key.")
         return replace(self, encoder=encoder, label=options.label or self.label)
+
+    def with_classes(self, classes: list[str], chunk: Chunk) -> "Schema":
+        """Once the chunk's labels have joined the `classes`. Text shows no type, as a CSV file has no other."""
+        label_type = self.label_type if chunk.label_type == "str" else chunk.label_type
+        spellings = {name: chunk.spellings[name] for name in classes[len(self.classes) :] if name in chunk.spellings}
+        return replace(self, classes=classes, label_type=label_type, spellings=self.spellings | spellings)
+
+    def as_given(self, classes: Sequence[str]) -> list[Any]:
+        """The classes as the labels were given, or as text if some cannot be."""
+        try:
+            return [LABEL_TYPES[self.label_type](self.spellings.get(name, name)) for name in classes]
+        except (ValueError, KeyError):
+            return list(classes)
 
     def request(self, labelled: bool, options: Options) -> Request:
         columns = self.encoder.column_names if isinstance(self.encoder, TableEncoder) else None

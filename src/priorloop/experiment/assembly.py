@@ -1,6 +1,5 @@
 """A stack of jobs, built and ready to learn its stream."""
 
-import contextlib
 import dataclasses
 import logging
 import time
@@ -10,7 +9,6 @@ from typing import Self
 from torch import nn
 
 from priorloop.data.dataset import Dataset
-from priorloop.devices import computing
 from priorloop.experiment import build, state
 from priorloop.settings import Settings
 from priorloop.storage.checkpoint import Checkpoint, Record
@@ -35,7 +33,8 @@ class Assembly:
         self.stream = build.build_stream(stack, dataset.to(self.device), origin)
         scenario = self.stream.scenario
         blueprint = build.blueprint_for(stack[0], schema := scenario.dataset.schema, module)
-        build.members_that_fit(stack[0], blueprint, schema, self.stream)
+        self.room = build.members_that_fit(stack[0], blueprint, schema, self.stream)
+        """How many such jobs the free memory holds."""
         self.learner = build.build_learner(stack, blueprint, self.device, bool(origin), bool(scenario.heads))
         if stored := resumed or ([origin] * len(stack) if origin else []):
             kept = state.restore(self.learner, schema, stored)
@@ -52,14 +51,8 @@ class Assembly:
     def learn_bare(self) -> Checkpoint:
         """Take one new job through its stream, with nothing watching."""
         started = time.perf_counter()
-        with self.learning():
-            learn_stream(self.learner, self.stream, self.stack[0].recipe["hopeless_loss"])
+        learn_stream(self.learner, self.stream, self.stack[0].recipe["hopeless_loss"])
         return self.checkpoint(0, self.stream.length, time.perf_counter() - started)
-
-    def learning(self) -> contextlib.AbstractContextManager[None]:
-        """Take the threads that a minibatch can use."""
-        network = self.learner.network
-        return computing(network.members * self.stream.largest_minibatch * network.multiplications(), self.device.type)
 
     def checkpoint(self, job: int, done: int, seconds: float) -> Checkpoint:
         """Once `done` minibatches have been learnt, in so many `seconds`."""

@@ -19,6 +19,7 @@ from priorloop.training.recorder import Recorder
 from priorloop.training.recursion import PriorRecursionCallback
 from priorloop.training.stopwatch import Stopwatch
 from priorloop.training.transitions import TaskSwitchCallback
+from priorloop.training.turns import learning
 
 COST_POINTS = 100
 LONGEST_STRETCH = 20
@@ -72,7 +73,7 @@ class Fit(Assembly):
         singly = recipe["recursion"] == "minibatch" or any(watchers) or not config["checkpoint_seconds"]
         data = TaskStreamDataModule(stream, self.start, 1 if singly else LONGEST_STRETCH, recorder.stops)
         with (
-            self.learning(),
+            learning(self.learner, stream),
             trainer_for(config["trainer"], self.device, callbacks, watchers) as trainer,
             contextlib.suppress(AllDivergedError),
         ):

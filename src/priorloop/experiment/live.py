@@ -124,7 +124,7 @@ class Live:
         whole, fresh, options = gather_any(leading), Live(self.settings, self.options), self.reading
         style = Style(**self.settings.recipe["style"])
         encoder = first_encoder(whole, style, options, whole=len(whole) >= WHOLE_FILE_ROWS)
-        fresh.schema = Schema(encoder, label=options.label or "label", label_type=chunk.label_type)
+        fresh.schema = Schema(encoder, label=options.label or "label")
         fresh._start_counting([])
         fresh.learn_cells(whole, *encoder.study(whole, options))
         unsettled = len(whole) < LEADING_ROWS and (fresh.schema.columns or not fresh.schema.embedded)
@@ -136,11 +136,10 @@ class Live:
         labels, classes = self._number(chunk)
         if self._source != chunk.source or chunk.label_type not in ("str", earlier.label_type):
             history = earlier.history.streamed(self._source, self.counts)
-            label_type = earlier.label_type if chunk.label_type == "str" else chunk.label_type
-            self.schema = replace(earlier, history=history, label_type=label_type)
+            self.schema = replace(earlier.with_classes(earlier.classes, chunk), history=history)
         grown = encoder.grown_by(cells)
         if grown is not self.schema.encoder or classes is not self.schema.classes:
-            schema = replace(self.schema, encoder=grown, classes=classes)
+            schema = replace(self.schema.with_classes(classes, chunk), encoder=grown)
             if not self.started or (schema.width, len(classes)) != (self.schema.width, len(self.counts)):
                 self._build(schema, before or (self.checkpoint() if self.started else None))
             self.schema = schema
@@ -253,6 +252,5 @@ class Live:
     def _drive(self, dataset: Dataset) -> None:
         stream = build.build_stream([self.settings], dataset, self, class_weight=None)  # it judges nothing
         stream.memory = self._memory
-        with computing(stream.largest_minibatch * self._work):
-            learn_stream(self.learner, stream, self.settings.recipe["hopeless_loss"])
+        learn_stream(self.learner, stream, self.settings.recipe["hopeless_loss"])
         self._memory = stream.memory

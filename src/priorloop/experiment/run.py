@@ -10,6 +10,7 @@ import torch
 from priorloop.data.dataset import Dataset
 from priorloop.errors import DivergenceError
 from priorloop.experiment import build
+from priorloop.experiment.assembly import Assembly
 from priorloop.experiment.fit import Fit
 from priorloop.experiment.folder import Job, locked
 from priorloop.experiment.prequential import Prequential
@@ -72,12 +73,8 @@ def try_out(job: Job, load: Loader) -> tuple[torch.device, int | None]:
     if settings.prequential:
         Prequential(settings, load_origin(job))
         return CPU, None
-    dataset, origin = load(job)
-    stream = build.build_stream([settings], dataset, origin)
-    blueprint = build.blueprint_for(settings, schema := stream.scenario.dataset.schema)
-    room = build.members_that_fit(settings, blueprint, schema, stream)
-    build.build_learner([settings], blueprint, stream.device, bool(origin), bool(stream.scenario.heads))
-    return stream.device, room
+    assembly = Assembly([settings], *load(job))
+    return assembly.device, assembly.room
 
 
 def train_stack(jobs: Sequence[Job], load: Loader) -> list[DivergenceError | None]:

@@ -59,6 +59,9 @@ class KroneckerPrior(Prior[KroneckerPosterior]):
         self.anchor = nn.Buffer(network.mean.clone())
         self.pull = nn.Buffer(torch.zeros_like(network.mean))
 
+    def centre(self) -> Tensor:
+        return self.anchor
+
     def absorb(self, network: KroneckerPosterior, data: Iterable[Batch], randomness: Randomness) -> None:
         add_kronecker_factors(network, data, randomness, self.smoothing)
         self.anchor.copy_(network.mean)

@@ -88,11 +88,7 @@ class Learner(nn.Module):
             rate = update.rate(step)
             pulled = gradient if warm else self.pull(gradient, rate if update.can_overshoot else 0 * rate, step)
             proposed = update.change(pulled, rate, step)
-            if self._holds_statistics:
-                proposed = proposed * (LONGEST_STEP * network.mean.norm() / proposed[:, 0].norm()).nan_to_num(1).clamp(
-                    max=1
-                )
-            self.move(proposed, gradient)
+            self.move(_shortened(proposed, network) if self._holds_statistics else proposed, gradient)
         return loss
 
     def pull(self, gradient: Tensor, rate: Tensor, step: Step[Any]) -> Tensor:
@@ -127,3 +123,9 @@ class Learner(nn.Module):
         groups["Frozen: left alone, and not stored"] = list(model.frozen())
         more = {how: f" and {len(names) - 3} more" if len(names) > 3 else "" for how, names in groups.items()}
         return [f"{how} ({', '.join(names[:3])}{more[how]})" for how, names in groups.items() if names]
+
+
+def _shortened(change: Tensor, network: Posterior) -> Tensor:
+    """To at most the LONGEST_STEP."""
+    share: Tensor = LONGEST_STEP * network.mean.norm() / change[:, 0].norm()
+    return change * share.nan_to_num(1).clamp(max=1)

@@ -70,6 +70,10 @@ class Part(nn.Module, Generic[N]):
 class Prior(Part[N]):
     """What is remembered of earlier data. This base class remembers nothing."""
 
+    def centre(self) -> Tensor | None:
+        """The (members, weights) that it pulls towards, if it has learnt any."""
+        return None
+
     def expect_rate(self, rate: float, network: N, task_size: int) -> None:
         """In a user's own loop, comes before each step, with their SGD's rate, or 0 for another optimiser."""
 

@@ -36,6 +36,9 @@ class QuadraticPrior(Prior[Posterior]):
         self.anchor = nn.Buffer(network.mean.clone())
         self.precision = nn.Buffer(torch.zeros_like(network.mean))
 
+    def centre(self) -> Tensor:
+        return self.anchor
+
     def importance(self, network: Posterior, data: Iterable[Batch], randomness: Randomness) -> Tensor:
         raise NotImplementedError
 

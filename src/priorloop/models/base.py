@@ -74,8 +74,6 @@ class Model(ABC):
     """The layers whose effect on the logits `Trace.push_forward` can give."""
     widest_factor: float = math.inf
     """A Kronecker factor that would be wider is kept as its diagonal."""
-    least_variance = 0.0
-    """In judging how unfamiliar an input is, every direction counts as having varied by so much."""
     starts_at_prior = False
     """Whether first priors centre on the initial weights, which may be pretrained, and not on 0."""
 

@@ -55,9 +55,10 @@ class KroneckerPosterior(Posterior):
     without (a, g) has its diagonal Fisher as S, and 1 as G.
     """
 
-    def __init__(self, model: Model, randomness: Randomness, prior_precision: float) -> None:
+    def __init__(self, model: Model, randomness: Randomness, prior_precision: float, least_variance: float = 0) -> None:
+        """In judging how unfamiliar an input is, every direction counts as having had the `least_variance`."""
         super().__init__(model, randomness)
-        self.prior_precision = prior_precision
+        self.prior_precision, self.least_variance = prior_precision, least_variance
         self.factors, self.sums = factors_by_block(self)
         self.count = nn.Buffer(self.theta.new_zeros(self.members, 1, 1, dtype=torch.int64))
 
@@ -109,7 +110,7 @@ class KroneckerPosterior(Posterior):
         would grow more sure of itself, not less. `values` are S's eigenvalues, and `energy` is a² in its eigenbasis.
         """
         count = self.count.clamp(min=1)
-        metric = 1 / (values + (values.sum(2, keepdim=True) / count).maximum(self.model.least_variance * count))
+        metric = 1 / (values + (values.sum(2, keepdim=True) / count).maximum(self.least_variance * count))
         familiar = 1.25 * (metric * values).sum(2, keepdim=True) / count
         return (product(metric, energy) / familiar).clamp_(1, 5).square_()
 

@@ -111,10 +111,11 @@ def draw_up(
 
 def _for_mlp(network: dict[str, Any], data: Examples) -> Blueprint:
     mlp, classes = {key: network[key] for key in MLP_KEYS if key in network}, len(data.classes)
-    if POSTERIORS[network["kind"]] is not LinearPosterior:
+    if (kind := POSTERIORS[network["kind"]]) is not LinearPosterior:
         model = MLP(data.shape, classes, **mlp)
-        model.widest_factor, model.least_variance = data.widest_factor, TABLES_VARIANCE if data.columns else 0
-        return Blueprint.of(network, model)
+        model.widest_factor = data.widest_factor
+        floor = {"least_variance": TABLES_VARIANCE} if kind is KroneckerPosterior and data.columns else {}
+        return Blueprint.of(network | floor, model)
     columns, embedded = (data.columns, data.embedded) if network["features"] == "auto" else (0, 0)
     usual = waves_for(columns) + (USUAL_WIDTH if embedded or not columns else 0)
     hidden = [usual] if mlp["hidden"] == "auto" else mlp["hidden"]

@@ -100,14 +100,14 @@ def _compose(
     typed = set(map(key_of, overrides))
     if not inherited:
         config = hydra.compose("config", list(overrides)) if config is None else config
-        if init := validate({"init": config.init})["init"]:
-            from priorloop.storage.checkpoint import load_config  # needs torch
+        if not (init := validate({"init": config.init})["init"]):
+            if "method" not in typed and _reads_through_pretrained(config, embeddable):
+                config = hydra.compose("config", [*overrides, "method=conjugate"])
+            return config, None
+        from priorloop.storage.checkpoint import load_config  # needs torch
 
-            inherited = load_config(Path(init))
-        elif "method" not in typed and _reads_through_pretrained(config, embeddable):
-            config = hydra.compose("config", [*overrides, "method=conjugate"])
-    choices = _inherited_choices(inherited, typed) if inherited else []
-    return hydra.compose("config", [*overrides, *choices]) if choices or config is None else config, inherited
+        inherited = load_config(Path(init))
+    return hydra.compose("config", [*overrides, *_inherited_choices(inherited, typed)]), inherited
 
 
 def _settle(
@@ -149,8 +149,8 @@ def _follow_other_keys(config: DictConfig, typed: set[str]) -> None:
             config[rule] = 0
     if config.drift and "rehearsal" not in typed:  # it would hold on to the old mix of classes
         config.rehearsal = False
-    if config.get("encoder") == "auto" and _needs_pixels(config):
-        config.encoder = "none"
+    if "encoder" in config:
+        config.encoder = _encoder(config)
 
 
 def _own_arguments(config: DictConfig, typed: set[str]) -> dict[str, Any]:
@@ -177,14 +177,14 @@ def _is_module(config: DictConfig) -> bool:
     return _is_own_module(config) or config.model.get("name") != "mlp"
 
 
-def _needs_pixels(config: DictConfig) -> bool:
-    """Modules do, and whatever else relies on an image's layout."""
+def _encoder(config: DictConfig) -> Any:
+    """Left to "auto", there is none for a module, or for whatever else relies on an image's layout."""
     layout = config.flip or config.crop or config.scenario == "rotated" or config.get("features") == "patches"
-    return bool(layout) or _is_module(config)
+    return "none" if config.encoder == "auto" and (layout or _is_module(config)) else config.encoder
 
 
 def _reads_through_pretrained(config: DictConfig, embeddable: bool | None) -> bool:
-    if config.data.name != "files" or _is_module(config) or (config.encoder == "auto" and _needs_pixels(config)):
+    if config.data.name != "files" or _is_module(config) or _encoder(config) == "none":
         return False
     if embeddable is not None:
         return embeddable

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from priorloop.settings.values import TRAINER_KEYS
+
 COSMETIC_KEYS = ("logger", "trainer", "checkpoint_seconds", "cuda_graph", "experiment", "evaluations")
 """Keys that do not change what is learnt."""
-LIGHTNINGS_OWN = ("callbacks", "logger", "profiler", "deterministic", "benchmark")
+LIGHTNINGS_OWN = TRAINER_KEYS - {"accelerator", "devices", "enable_progress_bar", "precision"}
+"""The trainer's keys that the bare loop cannot serve."""
 UNSAID: dict[str, object] = {"class_order": "natural", "encoder": "auto", "class_weight": None}
 UNSAID |= dict.fromkeys(("flip", "crop", "at_once", "smoothing", "drift", "rehearsal", "replay_total", "quadratic"), 0)
 """Keys that say nothing at these values, so that a run is the same with or without them."""

@@ -31,6 +31,7 @@ from priorloop.training.loaders import TaskData, Unpack
 log = logging.getLogger(__name__)
 
 RELATED = 0.3
+"""Weights whose cosine with the prior's centre is lower in every layer did not come from it."""
 
 
 @dataclass
@@ -269,10 +270,10 @@ class PriorRecursion:
 
 def _unrelated(learner: Learner) -> bool:
     """Whether no layer resembles the weights that the prior is centred on, as after a fresh initialisation."""
-    if (anchor := getattr(learner.prior, "anchor", None)) is None:
+    if (centre := learner.prior.centre()) is None:
         return False
     network = learner.network
-    layers = list(zip(network.layers(network.mean), network.layers(anchor), strict=True))[: len(network.model.layers)]
+    layers = list(zip(network.layers(network.mean), network.layers(centre), strict=True))[: len(network.model.layers)]
     cosines = [torch.cosine_similarity(now.flatten(), then.flatten(), 0) for now, then in layers]
     return bool(cosines) and bool(max(cosines) < RELATED)
 

@@ -1,14 +1,23 @@
 """What is due around a stream's minibatches. The callbacks and the bare loop each call these, in this order."""
 
+import contextlib
+
 import torch
 from torch import Tensor
 
 from priorloop.batch import Batch
 from priorloop.data.stream import Position, Stream
+from priorloop.devices import computing
 from priorloop.methods import Learner
 
 CHECK_EVERY = 100
 """Steps between looks for divergence, since each look waits for the device."""
+
+
+def learning(learner: Learner, stream: Stream) -> contextlib.AbstractContextManager[None]:
+    """Take the threads that a minibatch can use."""
+    network = learner.network
+    return computing(network.members * stream.largest_minibatch * network.multiplications(), stream.device.type)
 
 
 def open_task(learner: Learner, stream: Stream, task: int) -> None:

@@ -86,6 +86,8 @@ class Chunk:
     """Each example's file, for images."""
     passed_over: Sequence[str] = ()
     """The columns or files that were not asked for."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """Labels from Python as they were given, where `tidy` has changed them."""
 
     def __post_init__(self) -> None:
         if self.labels is not None and "" in self.labels:
@@ -130,6 +132,7 @@ def gather(chunks: Iterable[Chunk]) -> Chunk:
         features=join([chunk.features for chunk in chunks]),
         labels=None if first.labels is None else [label for chunk in chunks for label in chunk.labels or ()],
         rows=np.concatenate([np.asarray(chunk.rows[: len(chunk)]) for chunk in chunks]),
+        spellings={text: given for chunk in chunks for text, given in chunk.spellings.items()},
     )
 
 
@@ -169,12 +172,18 @@ def label_text(value: object) -> str:
 
 
 def typed_labels(values: Sequence[Any]) -> dict[str, Any]:
-    """A chunk's `labels`, and the `label_type` that predictions go back to."""
+    """A chunk's `labels`, and the `label_type` and `spellings` that predictions go back to."""
     distinct = dict.fromkeys(values)
     kinds = {type(value.item() if isinstance(value, np.generic) else value).__name__ for value in distinct}
     kind = "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else "str"
     texts = {value: label_text(value) for value in distinct}
-    return {"labels": [texts[value] for value in values], "label_type": kind if kind in LABEL_TYPES else "str"}
+    return {
+        "labels": [texts[value] for value in values],
+        "label_type": kind if kind in LABEL_TYPES else "str",
+        "spellings": {
+            text: str(value) for value, text in texts.items() if isinstance(value, str) and text not in texts
+        },
+    }
 
 
 LABEL_TYPES: dict[str, Any] = {

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,20 +21,24 @@ from priorloop.errors import PriorloopError
 from priorloop.machine import require_memory
 
 
-def read_memory(x: Any, y: Any, request: Request) -> Chunk:
-    """Named columns are matched by name. `y` may be None."""
-    x = as_rows(x, request)
+def read_memory(x: Any, y: Any, request: Request, vet: Callable[[NDArray[Any]], Any] = lambda array: array) -> Chunk:
+    """Named columns are matched by name. `y` may be None. `vet` may refuse a bare array, or name its columns."""
     try:
-        if has_named_columns(x):
-            chunk = _from_columns(_named_columns(x, request), y, request)
-        else:
-            chunk = texts_or_pictures(x, request) or _from_array(as_array(x))
+        chunk = _examples(_as_rows(x, request), y, request, vet)
     except (TypeError, ValueError, RuntimeError) as error:
         raise PriorloopError(f"x: features must be a table or a rectangular array ({error}).") from None
-    return with_labels(chunk, y)
+    return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
 
 
-def as_rows(x: Any, request: Request) -> Any:
+def _examples(x: Any, y: Any, request: Request, vet: Callable[[NDArray[Any]], Any]) -> Chunk:
+    if not _has_named_columns(x):
+        if found := _texts_or_pictures(x, request):
+            return found
+        x = vet(as_array(x))
+    return _from_columns(_named_columns(x, request), y, request) if _has_named_columns(x) else _from_array(x)
+
+
+def _as_rows(x: Any, request: Request) -> Any:
     """One row may come alone: as a dict of values, as River has it, or as a frame's `iloc` gives it."""
     if type(x) is dict and all(value is None or np.isscalar(value) for value in x.values()):
         return [x]
@@ -43,11 +47,7 @@ def as_rows(x: Any, request: Request) -> Any:
     return list(x) if isinstance(x, Iterator) else x
 
 
-def with_labels(chunk: Chunk, y: Any) -> Chunk:
-    return chunk if y is None else replace(chunk, **read_labels(y, len(chunk)))
-
-
-def texts_or_pictures(x: Any, request: Request) -> Chunk | None:
+def _texts_or_pictures(x: Any, request: Request) -> Chunk | None:
     """From a flat sequence of them, or one alone. Strings that mostly end as image files do are paths."""
     items: Any = [x] if isinstance(x, str | os.PathLike | Image) else x
     if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0) == 1) or isinstance(items, torch.Tensor):
@@ -107,7 +107,7 @@ def as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
 
 
-def has_named_columns(x: Any) -> bool:
+def _has_named_columns(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return bool(x.dtype.names)
     is_frame = hasattr(x, "columns") and (hasattr(x, "iloc") or hasattr(x, "__arrow_c_stream__"))
