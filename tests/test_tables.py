@@ -108,6 +108,16 @@ def test_a_doubtful_date_follows_the_last_file_or_the_option():
         encoded(iso, doubtful)
 
 
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_short_year_in_front_is_not_taken_for_the_day(mark):
+    days = pd.Series(pd.date_range("2019-03-01", periods=400))
+    with pytest.raises(priorloop.PriorloopError, match="four digits"):
+        taken(pd.DataFrame({"date": days.dt.strftime(mark.join(["%y", "%m", "%d"]))}))
+    for dates in (days, pd.Series(pd.date_range("2001-01-15", "2026-01-15", freq="ME"))):
+        iso, short = (taken(pd.DataFrame({"date": dates.dt.strftime(form)})) for form in ("%F", f"%d{mark}%m{mark}%y"))
+        assert torch.equal(iso.inputs, short.inputs)
+
+
 def test_a_doubtful_number_is_read_by_its_company_its_range_or_the_option():
     prices = np.arange(100, 3000, 4)
     clean = taken(pd.DataFrame({"price": prices}))

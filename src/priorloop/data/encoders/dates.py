@@ -54,6 +54,8 @@ class Written:
     month_first: NDArray[np.float64]
     day_first: NDArray[np.float64]
     hours: NDArray[np.float64]
+    year_first: bool
+    """Whether they seem to be as 24-03-14 is for March 2024, which a few dates alone could not show."""
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Written":
@@ -65,7 +67,7 @@ class Written:
         hours, half = floats(hour), np.asarray(pc.utf8_lower(half))
         hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
         is_time = ~np.isnan(days).all(1) | np.asarray(pc.equal(day, ""))
-        return cls(days[:, 0], days[:, 1], np.where(is_time, hours, np.nan))
+        return cls(days[:, 0], days[:, 1], np.where(is_time, hours, np.nan), _end_in_days(distinct.dictionary))
 
     @property
     def understood(self) -> NDArray[np.bool_]:
@@ -79,6 +81,9 @@ class Written:
 
     def read(self, usually_day_first: bool | None, cell: Callable[[int], str]) -> tuple[Cycles, NDArray[np.bool_]]:
         """The cycles, and which cells are dates under the order that was taken."""
+        if self.year_first:
+            row = int(np.nanargmax(np.fmax(self.month_first, self.day_first)))
+            raise PriorloopError(f"{cell(row)} seems to start with its year. Write the years with four digits.")
         day_first = usually_day_first if self.proven_order is None else self.proven_order
         if day_first is None and len(doubtful := np.flatnonzero(np.abs(self.month_first - self.day_first) > 0)):
             raise PriorloopError(
@@ -87,6 +92,13 @@ class Written:
         days = self.day_first if day_first else self.month_first
         timed = ~np.isnan(self.hours) & np.isnan(self.month_first) & np.isnan(self.day_first)
         return cycles(days, self.hours), ~np.isnan(days) | timed
+
+
+def _end_in_days(texts: pa.Array) -> bool:
+    """Whether dates of three pairs of digits run through a month in their last pair, and hardly vary in their first."""
+    pairs = groups(texts, r"^(?P<first>\d\d)[-/.] ?(?:0?[1-9]|1[0-2])[-/.] ?(?P<last>\d\d?)\.?$").values()
+    first, last = (np.unique(numbers[~np.isnan(numbers)]) for numbers in map(floats, pairs))
+    return bool(len(last) >= max(15, 3 * len(first)) and 28 <= last[-1] <= 31)
 
 
 def _both_orders(text: str) -> tuple[float, float]:
