@@ -273,3 +273,44 @@ def test_a_blank_column_takes_its_kind_from_no_later_row():
         pd.DataFrame({"a": x[:180, 2], "late": late + rest, "label": y[:180]}).to_csv("stream.csv", index=False)
         curves.append(Prequential(settings(*STREAM, "data.allow=strays")).run().record.history[:120])
     assert curves[0] == curves[1]
+
+
+@pytest.mark.parametrize("method", ["kron", "kron_online"])
+def test_a_model_whose_inputs_have_not_varied_learns_on(method):
+    Classifier(method).partial_fit([[1.0, 2.0]], ["a"]).save("model.ckpt")
+    assert Classifier.load("model.ckpt").partial_fit([[3.0, 4.0]], ["b"]).classes_.tolist() == ["a", "b"]
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    y = np.where(x[:, 0] > 0, "a", "b")
+    assert priorloop.load("model.ckpt").update(x, y).evaluate(x, y).accuracy > 0.85
+
+
+def test_a_key_that_the_first_rows_lack_is_read_when_it_comes():
+    numbers = np.random.default_rng(0).normal(size=(80, 2))
+    rows = [{"a": a} | ({"b": b} if row > 2 else {}) for row, (a, b) in enumerate(numbers.tolist())]
+    y, by_row = [row.get("b", 0) > 0 for row in rows], Classifier()
+    for row, label in zip(rows, y, strict=True):
+        by_row.partial_fit(row, [label])
+    np.testing.assert_allclose(by_row.predict_proba(rows), Classifier().partial_fit(rows, y).predict_proba(rows), 1e-4)
+    assert by_row.score(numbers[3:], y[3:]) > 0.9
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_array_keeps_the_places_of_columns_that_are_left_out(named):
+    table = pd.DataFrame({"id": [f"u{row}" for row in range(40)], "size": np.arange(40) % 7, "age": np.arange(40) % 3})
+    rows, y = table.to_numpy(), table["size"] > 3
+    (fitted := Classifier().fit(table if named else rows, y)).save("model.ckpt")
+    assert fitted.score(rows, y) == Classifier.load("model.ckpt").score(rows, y) == 1
+    assert priorloop.load("model.ckpt").evaluate(rows, y).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [([False, True], [0, 1]), ([0, 1], [False, True]), ([1.0, 1.5], [1, 1]), (["01", "02"], [1, 2])]
+)
+def test_labels_keep_their_type_where_a_later_one_cannot_hold_them(first, then):
+    model = priorloop.train([[0.0], [1.0]], first, "conjugate").update([[0.1], [0.9]], then)
+    assert repr(model.classes) == repr(first)
+
+
+def test_a_loaded_classifier_knows_that_one_is_true():
+    Classifier().fit([[0.0], [1.0]], [False, True]).save("model.ckpt")
+    assert repr(Classifier.load("model.ckpt").partial_fit([[0.1], [0.9]], [0, 1]).classes_.tolist()) == "[False, True]"

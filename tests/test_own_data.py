@@ -160,3 +160,15 @@ def test_the_api_leaves_global_randomness_alone(wine):
 
 def test_the_example_runs():
     assert runpy.run_path(str(ROOT / "examples" / "update_classifier.py"))["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("labels", [[["a"], ["a", "b"]], pd.Series([["a"], ["a", "b"]]), [{"a"}, {"b"}]])
+def test_several_labels_for_an_example_are_refused(labels):
+    with pytest.raises(priorloop.PriorloopError, match="needs one label"):
+        priorloop.train([[0.0], [1.0]], labels)
+
+
+def test_labels_that_are_numbers_do_not_leak_through_their_own_column(wine):
+    table = wine.drop(columns="label").assign(churn=np.random.default_rng(0).integers(2, size=len(wine)))
+    model = priorloop.train(table[:100], table.churn[:100].to_numpy(), "conjugate")
+    assert model.evaluate(table[100:].drop(columns="churn"), table.churn[100:]).accuracy < 0.7

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support import assert_same_state, fit, flat, random_batch, stack_of
+from support import assert_same_state, fit, flat, random_batch, settings, stack_of
 
 import priorloop
 from priorloop.batch import Preview
@@ -117,3 +117,10 @@ def test_a_model_of_two_rows_knows_them_and_learns_on(columns, seed):
     model = priorloop.train(x[:2], [0, 1], seed=seed)
     assert model.evaluate(x[:2], [0, 1]).nll < 0.6
     assert model.update(x[2:], [2]).evaluate(x, [0, 1, 2]).nll < 1
+
+
+def test_a_model_of_permuted_tasks_gains_gaussians_where_classes_may_come():
+    assert not (permuted := settings("method=kron").config)["rehearsal"]
+    assert settings("scenario=split_class", inherited=permuted).config["rehearsal"]
+    declined = settings("method=kron", "scenario=split_class", "rehearsal=false").config
+    assert not settings("scenario=split_class", inherited=declined).config["rehearsal"]

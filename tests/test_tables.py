@@ -113,6 +113,7 @@ def test_a_short_year_in_front_is_not_taken_for_the_day(mark):
     days = pd.Series(pd.date_range("2019-03-01", periods=400))
     with pytest.raises(priorloop.PriorloopError, match="four digits"):
         taken(pd.DataFrame({"date": days.dt.strftime(mark.join(["%y", "%m", "%d"]))}))
+    taken(pd.DataFrame({"due": [f"15{mark}06{mark}{year}" for year in range(10, 31)]}), day_first=True)
     for dates in (days, pd.Series(pd.date_range("2001-01-15", "2026-01-15", freq="ME"))):
         iso, short = (taken(pd.DataFrame({"date": dates.dt.strftime(form)})) for form in ("%F", f"%d{mark}%m{mark}%y"))
         assert torch.equal(iso.inputs, short.inputs)

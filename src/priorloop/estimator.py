@@ -102,6 +102,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             live.learn(chunk)
         if live is not getattr(self, "_live", None):
             self._adopt(live, X, chunk)
+        elif len(chunk.column_names or ()) > self.n_features_in_:
+            self._name_features(X, chunk)
         return self._note(labels, () if classes is None else as_array(classes).tolist())
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -143,7 +145,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         defaults, learnt = classifier._new_live().settings.config, live.settings.config
         keys = learnt.keys() - {"data", "seed", *own}
         classifier._settings = {key: learnt[key] for key in keys if learnt[key] != defaults.get(key)}
-        return classifier._note(())
+        classifier._known = {label: label for label in classifier._note(()).classes_.tolist()}
+        return classifier
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_live")
@@ -184,13 +187,17 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, live: Live, X: Any, chunk: Chunk | None) -> None:
         self._live, self._changed, self._labels = live, False, dict[str, Any]()
         self._known, self._announced = dict[Any, Any](), dict[str, Any]()
-        encoder = live.schema.encoder
+        self._name_features(X, chunk)
+
+    def _name_features(self, X: Any, chunk: Chunk | None) -> None:
+        schema, names = self._live.schema, None
         if chunk is not None:
             names = list(X.columns) if hasattr(X, "columns") else chunk.column_names
             self.n_features_in_ = len(names) if names else math.prod(chunk.features.shape[1:])
+        elif isinstance(encoder := schema.encoder, TableEncoder):
+            names, self.n_features_in_ = list(encoder.all_names) if encoder.named else None, len(encoder.all_names)
         else:
-            names = encoder.column_names if isinstance(encoder, TableEncoder) else None
-            self.n_features_in_ = len(encoder.columns) if isinstance(encoder, TableEncoder) else live.schema.width
+            self.n_features_in_ = schema.width
         self.__dict__.pop("feature_names_in_", None)
         if names and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)

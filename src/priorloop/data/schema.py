@@ -12,7 +12,7 @@ from priorloop.data.encoders import ENCODERS, Encoder, PictureEncoder, RawEncode
 from priorloop.data.history import History
 from priorloop.data.pretrained import Embedding
 from priorloop.data.readers import Chunk, Options, Request
-from priorloop.data.readers.chunk import LABEL_TYPES
+from priorloop.data.readers.chunk import LABEL_TYPES, is_of_type
 from priorloop.errors import PriorloopError
 
 
@@ -96,16 +96,15 @@ class Schema:
 
     def with_classes(self, classes: list[str], chunk: Chunk) -> "Schema":
         """Once the chunk's labels have joined the `classes`. Text shows no type, as a CSV file has no other."""
-        label_type = self.label_type if chunk.label_type == "str" else chunk.label_type
+        fits = chunk.label_type != "str" and all(is_of_type(name, chunk.label_type) for name in classes)
+        label_type = chunk.label_type if fits else self.label_type
         spellings = {name: chunk.spellings[name] for name in classes[len(self.classes) :] if name in chunk.spellings}
         return replace(self, classes=classes, label_type=label_type, spellings=self.spellings | spellings)
 
     def as_given(self, classes: Sequence[str]) -> list[Any]:
         """The classes as the labels were given, or as text if some cannot be."""
-        try:
-            return [LABEL_TYPES[self.label_type](self.spellings.get(name, name)) for name in classes]
-        except (ValueError, KeyError):
-            return list(classes)
+        label_type = self.label_type if all(is_of_type(name, self.label_type) for name in classes) else "str"
+        return [LABEL_TYPES[label_type](self.spellings.get(name, name)) for name in classes]
 
     def request(self, labelled: bool, options: Options) -> Request:
         columns = self.encoder.column_names if isinstance(self.encoder, TableEncoder) else None

@@ -105,7 +105,9 @@ class Live:
     def request(self, labelled: bool) -> Request:
         """While the kinds are open, a column that is left out for now is still read."""
         request = request_for(self.schema if self.started else None, labelled, self.options)
-        return replace(request, columns=self._leading[0].column_names) if self._leading else request
+        if not self._leading:
+            return request
+        return replace(request, columns=self._leading[-1].column_names, open_but_for=self._leading[0].passed_over)
 
     def start_from(self, dataset: Dataset) -> None:
         """Learn a first task that has been through an `Intake`."""
@@ -134,7 +136,7 @@ class Live:
         """For a caller that has had `encoder` study the chunk. Only its labels are read."""
         earlier, before = self.schema, self.checkpoint() if self.started and not self._exact else None
         labels, classes = self._number(chunk)
-        if self._source != chunk.source or chunk.label_type not in ("str", earlier.label_type):
+        if self._source != chunk.source or chunk.label_type != earlier.label_type:
             history = earlier.history.streamed(self._source, self.counts)
             self.schema = replace(earlier.with_classes(earlier.classes, chunk), history=history)
         grown = encoder.grown_by(cells)

@@ -54,6 +54,8 @@ def restore(
             if (stored := state.get(name)) is None:
                 if exact and not name.startswith(_OPTIONAL):
                     raise MisfitError(name)
+            elif not (stored.numel() or place.numel()):  # it may have been shaped for no inputs at all
+                continue
             elif (
                 stored.ndim != place.ndim
                 or any(map(int.__gt__, stored.shape, place.shape))

@@ -26,6 +26,7 @@ CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.
 # conjugate has no use for evaluations, so that key is in use only where the recipe mentions it.
 ALWAYS_USED = {*GROUPS, *COSMETIC_KEYS, "seed", "init", *(f"trainer.{key}" for key in TRAINER_KEYS)} - {"evaluations"}
 INHERITED_PARTS = ("network", "prior", "update", "loss", "rehearsal", "learner", "recursion", "stream")
+WITHOUT_REHEARSAL = ("permuted", "rotated")
 BUILT_IN_MODULES = ("cnn", "alexnet")
 OPEN_KEYS = ("hydra.", "trainer.callbacks.", "trainer.logger.")
 """Whatever is typed under these is for another library to check."""
@@ -135,11 +136,12 @@ def _settle(
 
 
 def _inherit(config: DictConfig, recipe: dict[str, Any], inherited: dict[str, Any], typed: set[str]) -> None:
-    """A schedule passes on only to the kind of data that it was chosen for."""
+    """A schedule passes on only to the kind of data that it was chosen for, and a scenario's own choice does not."""
     streamed = {scenario == "prequential" for scenario in (inherited["scenario"], config.scenario)}
     alike = inherited["data"]["name"] == config.data.name and len(streamed) == 1
     parts = [*INHERITED_PARTS, *(["schedule"] if alike else [])]
-    for key in (_mentioned([recipe[part] for part in parts]) | {"seed"}) & inherited.keys() - typed:
+    scenarios_own = {"rehearsal"} if inherited["scenario"] in WITHOUT_REHEARSAL else set()
+    for key in (_mentioned([recipe[part] for part in parts]) | {"seed"}) & inherited.keys() - typed - scenarios_own:
         config[key] = inherited[key]
 
 

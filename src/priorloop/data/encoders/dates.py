@@ -81,9 +81,6 @@ class Written:
 
     def read(self, usually_day_first: bool | None, cell: Callable[[int], str]) -> tuple[Cycles, NDArray[np.bool_]]:
         """The cycles, and which cells are dates under the order that was taken."""
-        if self.year_first:
-            row = int(np.nanargmax(np.fmax(self.month_first, self.day_first)))
-            raise PriorloopError(f"{cell(row)} seems to start with its year. Write the years with four digits.")
         day_first = usually_day_first if self.proven_order is None else self.proven_order
         if day_first is None and len(doubtful := np.flatnonzero(np.abs(self.month_first - self.day_first) > 0)):
             raise PriorloopError(

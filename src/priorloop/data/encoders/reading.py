@@ -79,6 +79,11 @@ def _numbers(
 
 
 def _dates(source: Source, column: Column, learnt: Learnt, options: Options) -> dict[str, Words]:
+    if source.written.year_first and options.day_first is None:
+        raise PriorloopError(
+            f"{source.cell(int(source.written.understood.argmax()))} seems to start with its year. "
+            "Write the years with four digits, or if it does not, give data.day_first=true or false."
+        )
     places, understood = source.written.read(column.day_first, source.cell)
     if not understood.any():
         days = dates.days_of(source.spelt.readings["."])

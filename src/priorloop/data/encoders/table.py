@@ -86,6 +86,8 @@ class TableEncoder:
     """By column, checksums of the categories that have come once and have no input."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The first file's columns that are no features, with the reason."""
+    header: tuple[str, ...] = ()
+    """If there are such, all its columns in order, for arrays that still have them."""
     widest_factor: float = 1200
     """With more inputs, their covariance is kept as its diagonal, so that time and memory stay in proportion."""
     embedding: Embedding | None = None
@@ -105,7 +107,8 @@ class TableEncoder:
             return cls([Column(str(place + 1), "numbers", whole=False) for place in places], False, style)
         sources = [Source(chunk, name, chunk.features[place]) for place, name in enumerate(chunk.features.column_names)]
         columns, left_out = choose_columns(chunk, sources, texts, options, whole)
-        encoder = cls(columns, chunk.named, style, left_out=left_out)
+        header = tuple(chunk.features.column_names) if left_out else ()
+        encoder = cls(columns, chunk.named, style, left_out=left_out, header=header)
         return encoder._with_texts([each for each in sources if each.name in texts], options) if texts else encoder
 
     def _with_texts(self, sources: Sequence[Source], options: Options) -> "TableEncoder":
@@ -129,6 +132,11 @@ class TableEncoder:
     @cached_property
     def _names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def all_names(self) -> Sequence[str]:
+        """In order, with the columns that are left out or ignored."""
+        return self.header or self._names
 
     @cached_property
     def column_names(self) -> list[str] | None:
@@ -262,18 +270,19 @@ class TableEncoder:
         if chunk.has_pictures:
             takes = "text" if self.embedding else "rows of a table or an array"
             raise PriorloopError(f"{chunk.source}: the model takes {takes}, not images.")
-        if not (chunk.named and self.named) and count != len(names):
+        placed = self.header if count == len(self.header) else names
+        if not (chunk.named and self.named) and count != len(placed):
             raise PriorloopError(f"{chunk.source}: examples have {count} values, but the model takes {len(names)}.")
         if isinstance(table, np.ndarray):
-            if self.all_numbers:
+            if self.all_numbers and placed is names:
                 return array_cells(chunk, table.reshape(-1, count), names), self.columns
-            table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(-1, count).T], names)
+            table = pa.table([pa.array(each, from_pandas=True) for each in table.reshape(-1, count).T], list(placed))
         if chunk.named and self.named:
             check_names(chunk, "ignore", options.ignore, [*names, *self.left_out, *chunk.passed_over])
             # A reader names columns as they were asked for, and a first file's as they are.
             values = dict(zip(table.column_names, table.columns, strict=True))
         else:
-            values = dict(zip(names, table.columns, strict=True))
+            values = dict(zip(placed, table.columns, strict=True))
         sources = {
             index: Source(chunk, column.name, values[column.name])
             for index, column in enumerate(self.columns)

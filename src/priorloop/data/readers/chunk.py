@@ -61,6 +61,8 @@ class Request:
     encoding: str = "utf-8"
     whole: bool = False
     """Whether all of it will be held at once, which limits its size."""
+    open_but_for: Sequence[str] | None = None
+    """If given, rows that are dicts may bring further columns, other than these."""
 
     @classmethod
     def of_first(cls, labelled: bool, options: Options) -> "Request":
@@ -137,7 +139,9 @@ def gather(chunks: Iterable[Chunk]) -> Chunk:
 
 
 def gather_any(chunks: Sequence[Chunk]) -> Chunk:
-    """A few rows from separate calls, whose columns may differ in type. Text holds any of them."""
+    """A few rows from separate calls, whose columns may grow in number, or differ in type. Text holds any type."""
+    if names := chunks[-1].column_names:
+        chunks = [_with_columns(chunk, names) for chunk in chunks]
     tables = [chunk.features for chunk in chunks if isinstance(chunk.features, pa.Table)]
     first, *others = dict.fromkeys(chunk.features.shape[1:] for chunk in chunks)
     if others:
@@ -153,6 +157,13 @@ def gather_any(chunks: Sequence[Chunk]) -> Chunk:
             for chunk, own in zip(chunks, columns, strict=True)
         ]
     return gather(chunks)
+
+
+def _with_columns(chunk: Chunk, names: Sequence[str]) -> Chunk:
+    table: pa.Table = chunk.features
+    for name in names[len(chunk.column_names or names) :]:
+        table = table.append_column(name, pa.nulls(len(table)))
+    return replace(chunk, features=table)
 
 
 def open_binary(path: Path) -> IO[bytes]:
@@ -184,6 +195,14 @@ def typed_labels(values: Sequence[Any]) -> dict[str, Any]:
             text: str(value) for value, text in texts.items() if isinstance(value, str) and text not in texts
         },
     }
+
+
+def is_of_type(label: str, label_type: str) -> bool:
+    """Whether a value of that type has this very text."""
+    try:
+        return label_text(LABEL_TYPES[label_type](label)) == label
+    except (ValueError, KeyError):
+        return False
 
 
 LABEL_TYPES: dict[str, Any] = {

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,13 @@ def _examples(x: Any, y: Any, request: Request, vet: Callable[[NDArray[Any]], An
         if found := _texts_or_pictures(x, request):
             return found
         x = vet(as_array(x))
-    return _from_columns(_named_columns(x, request), y, request) if _has_named_columns(x) else _from_array(x)
+    if not _has_named_columns(x):
+        return _from_array(x)
+    columns = _named_columns(x, request)
+    if isinstance(x, Sequence) and request.columns and request.open_but_for is not None:
+        known = set(map(column_key, [*request.columns, *request.open_but_for]))
+        request = replace(request, columns=[*request.columns, *(n for n, _ in columns if column_key(n) not in known)])
+    return _from_columns(columns, y, request)
 
 
 def _as_rows(x: Any, request: Request) -> Any:
@@ -79,7 +86,13 @@ def _is_picture(item: object) -> bool:
 
 
 def read_labels(y: Any, count: int) -> dict[str, Any]:
-    labels = as_array(y)
+    try:
+        return _typed(as_array(y), count)
+    except (TypeError, ValueError):
+        raise PriorloopError("y: each example needs one label, such as a number or a text.") from None
+
+
+def _typed(labels: NDArray[Any], count: int) -> dict[str, Any]:
     if labels.size != count or labels.shape[:1] != (count,):
         raise PriorloopError(f"x: {count} examples need as many labels, not shape {labels.shape}.")
     if labels.dtype.kind == "O":  # pandas has missing values of its own
@@ -148,12 +161,10 @@ def _from_columns(columns: list[tuple[str, Any]], y: Any, request: Request) -> C
         return Chunk("x", table)
     label_keys = {column_key(request.label), column_key(str(getattr(y, "name", request.label)))}
     labels = [] if y is None or request.columns else list(map(label_text, as_array(y).ravel().tolist()))
-    # A column of words that equals the labels is them. One of numbers may be a feature that happens to.
-    suspect = (
-        len(labels) >= 20
-        and len(columns) > 1
-        and not all(re.fullmatch(r"[-\d.]+|True|False", each) for each in set(labels))
-    )
+    # A column that equals the labels is them, unless it could do so by chance, as a flag that is seldom set could.
+    are_numbers = all(re.fullmatch(r"[-\d.]+|True|False", each) for each in set(labels))
+    varied = len(labels) - max(Counter(labels).values(), default=0) >= 10
+    suspect = len(labels) >= 20 and len(columns) > 1 and (varied or not are_numbers)
     copies = [
         name
         for name, values in zip(table.column_names, table.columns, strict=True)
