@@ -407,3 +407,63 @@ def test_a_prior_refuses_a_new_network_and_takes_a_copy_of_its_own(method):
     fresh.load_state_dict(module.state_dict())
     learn(fresh, callback, tasks=TASKS[1:2])
     assert callback.recursion.tasks == 2
+
+
+def step_through(recursion, task):
+    optimizer = torch.optim.Adam([each for each in recursion.module.parameters() if each.requires_grad], 0.01)
+    recursion.begin_task(loader := DataLoader(task, 160))
+    for x, y in loader:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(recursion.module(x), y).backward()
+        recursion.step(optimizer)
+
+
+def test_holding_statistics_leaves_no_trace_on_the_module_or_its_copies():
+    recursion = PriorRecursion(module := modules.convnet())
+    for task in TASKS[:2]:
+        module.train()
+        step_through(recursion, task)
+        best = copy.deepcopy(module)
+        module.eval()
+        recursion.end_task()
+        assert not any(layer.training for layer in module.modules())
+    best.train()(TASKS[2].tensors[0])
+    assert not torch.equal(best[1].running_mean, module[1].running_mean)
+
+
+def test_statistics_are_held_in_a_compiled_module():
+    recursion, means = PriorRecursion(torch.compile(module := modules.convnet(), backend="eager")), []
+    for task in TASKS[:2]:
+        recursion.module.train()
+        step_through(recursion, task)
+        recursion.end_task()
+        means.append(module[1].running_mean.clone())
+    assert torch.equal(*means)
+
+
+class Folding(nn.Linear):
+    """An adapter that joins the frozen weights for evaluation, as loralib's does."""
+
+    def __init__(self):
+        super().__init__(64, 10)
+        self.requires_grad_(False)
+        self.adapter, self.folded = nn.Parameter(torch.zeros(10, 64)), False
+
+    def train(self, mode=True):
+        if self.folded == mode:
+            self.weight.data += self.adapter.data * (-1 if mode else 1)
+            self.folded = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x) + (0 if self.folded else x @ self.adapter.T)
+
+
+def test_an_adapter_that_folds_in_for_evaluation_is_trained_and_protected():
+    recursion = PriorRecursion(module := nn.Sequential(nn.Flatten(), layer := Folding()), "ewc")
+    step_through(recursion, TASKS[0])
+    assert layer.adapter.any()
+    module.eval()
+    recursion.end_task()
+    assert layer.folded
+    assert recursion.state_dict()["state"]["prior.precision:1.adapter"].any()

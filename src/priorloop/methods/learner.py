@@ -14,7 +14,7 @@ from priorloop.methods.losses import Likelihood
 from priorloop.methods.parts import Loss, Part, Prior, Step, Update
 from priorloop.methods.rehearsal import Rehearsal
 from priorloop.models import MLP, ModuleModel
-from priorloop.models.module import running_norms
+from priorloop.models.modes import running_norms
 from priorloop.posteriors import KroneckerPosterior, Posterior
 from priorloop.randomness import Randomness
 

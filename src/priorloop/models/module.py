@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 
 from priorloop.errors import PriorloopError
 from priorloop.models.base import Model, Noise, Trace
 from priorloop.models.binding import Call, bind, candidate_layers, gather, hooked, recording, views
 from priorloop.models.layers import Layer
+from priorloop.models.modes import holding_statistics, in_mode, running_norms
 from priorloop.models.module_trace import ModuleTrace
 from priorloop.randomness import Randomness
 
@@ -45,9 +45,9 @@ class ModuleModel(Model):
         The module's first `classes` outputs are used, so it may have spare ones. `bfloat16` autocasts training.
         """
         self.module, self._caller, self.bfloat16 = module, _Caller(module, forward), bfloat16
-        self._held: list[tuple[RemovableHandle, nn.Module, bool]] = []
+        self._holds = contextlib.ExitStack()
         with (
-            _in_mode(module, training=False),
+            in_mode(module, training=False),
             torch.enable_grad(),
             recording(candidate_layers(module).values()) as calls,
         ):
@@ -79,11 +79,11 @@ class ModuleModel(Model):
 
     def forward(self, weights: Tensor, inputs: Any) -> Trace:
         leaves = self._leaves(weights)
-        with _in_mode(self.module, training=False), torch.enable_grad(), recording(self.linear_layers) as calls:
+        with in_mode(self.module, training=False), torch.enable_grad(), recording(self.linear_layers) as calls:
             return ModuleTrace(self.bindings, self._run(leaves, inputs)[:, :, None], [leaves], calls)
 
     def logits(self, weights: Tensor, inputs: Any) -> Tensor:
-        with _in_mode(self.module, training=False), torch.no_grad():
+        with in_mode(self.module, training=False), torch.no_grad():
             return self._run(self._leaves(weights), inputs)[:, :, None]
 
     def training_pass(self, weights: Tensor, inputs: Any, randomness: Randomness) -> Trace:
@@ -109,7 +109,7 @@ class ModuleModel(Model):
         # Predictions draw the same weights for every batch.
         source, samples = noise.weights.spawn() if training else noise.weights.fork("weights"), []
         with (
-            self._training(noise.weights) if training else _in_mode(self.module, False),
+            self._training(noise.weights) if training else in_mode(self.module, False),
             torch.set_grad_enabled(training),
         ):
             for sample in range(noise.samples):
@@ -131,15 +131,12 @@ class ModuleModel(Model):
         return {name: buffer for name, buffer in self.module.named_buffers() if name in stored}
 
     def hold_statistics(self, held: bool) -> bool:
-        """Hooks do it, since a loop may call `train()` at any time."""
-        while self._held:
-            hook, layer, mode = self._held.pop()
-            layer.training = mode
-            hook.remove()
-        for layer in running_norms(self.module).values() if held else ():
-            if layer.get_buffer("running_mean").any():  # or no old task has used it
-                self._held.append((layer.register_forward_pre_hook(_use_stored_statistics), layer, layer.training))
-        return bool(self._held)
+        self._holds.close()
+        # A mean of 0 shows that no old task has used the layer.
+        used = [each for each in running_norms(self.module).values() if held and each.get_buffer("running_mean").any()]
+        for layer in used:
+            self._holds.enter_context(holding_statistics(layer, self.module))
+        return bool(used)
 
     def frozen(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.module.named_parameters() if not parameter.requires_grad}
@@ -171,14 +168,10 @@ class ModuleModel(Model):
     @contextlib.contextmanager
     def _training(self, randomness: Randomness) -> Iterator[None]:
         autocast = torch.autocast(randomness.device.type, torch.bfloat16, enabled=self.bfloat16)
-        with _in_mode(self.module, training=True), torch.enable_grad(), autocast, randomness.globally():
+        with in_mode(self.module, training=True), torch.enable_grad(), autocast, randomness.globally():
             for layer in self._frozen_norms:
                 layer.training = False
             yield
-
-
-def running_norms(module: nn.Module) -> dict[str, nn.Module]:
-    return {name: each for name, each in module.named_modules() if getattr(each, "track_running_stats", False)}
 
 
 def copy_of(module: nn.Module) -> nn.Module:
@@ -190,21 +183,6 @@ def copy_of(module: nn.Module) -> nn.Module:
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
             layer.sparse = False  # all gradients are gathered into one dense row
     return own
-
-
-@contextlib.contextmanager
-def _in_mode(module: nn.Module, training: bool) -> Iterator[None]:
-    before = {layer: layer.training for layer in module.modules()}
-    module.train(training)
-    try:
-        yield
-    finally:
-        for layer, mode in before.items():
-            layer.training = mode
-
-
-def _use_stored_statistics(layer: nn.Module, inputs: object) -> None:
-    layer.training = False
 
 
 def _gives(calls: Sequence[Call], layer: Layer, logits: Tensor) -> bool:

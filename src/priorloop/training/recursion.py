@@ -13,7 +13,8 @@ from lightning.pytorch.utilities import rank_zero_info
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from priorloop.errors import PriorloopError
-from priorloop.models.module import Forward, running_norms
+from priorloop.models.modes import running_norms
+from priorloop.models.module import Forward
 from priorloop.training.loaders import Unpack
 from priorloop.training.module import ContinualModule
 from priorloop.training.own_loop import PriorRecursion
