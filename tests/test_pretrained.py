@@ -370,3 +370,21 @@ def test_a_photo_folder_works_with_nothing_typed():
     assert train("data=files", "data.train=photos", "hidden=100")["config"]["method"] == "conjugate"
     grey = [image.convert("L").rotate(20) for image in (temple, flower)]
     assert priorloop.load("run/model.ckpt").predict(grey).prediction.tolist() == ["temple", "flower"]
+
+
+def test_one_array_is_not_taken_for_a_picture_a_row(picture_model):
+    paths = sorted(photos(["red", "blue"], 3).glob("*/*"))
+    model = priorloop.train(paths, [path.parent.name for path in paths], encoder=picture_model, **SMALL)
+    pixels = np.asarray(Image.open(paths[0]))
+    assert model.predict([pixels]).prediction.tolist() == ["blue"]
+    with pytest.raises(PriorloopError, match="Put it in a list"):
+        model.predict(pixels)
+
+
+def test_a_change_behind_a_linked_class_folder_is_noticed():
+    Path("linked").mkdir()
+    for folder in photos(["red", "blue"], 3).iterdir():
+        Path("linked", folder.name).symlink_to(folder.resolve())
+    train(*(job := ["data=files", "data.train=linked", "encoder=none", "epochs=1"]))
+    photos(["red"], 4)
+    assert "linked" in refusal("train", *QUIET, *job, "hydra.run.dir=run")

@@ -77,6 +77,8 @@ def test_a_sweep_from_python_gives_data_frames(digits, capsys):
     assert found.runs.state_megabytes.tolist() == [4 * (65 * 50 + 51 * 10) / 1e6] * 4
     with pytest.raises(priorloop.PriorloopError, match=r"^there is no key lamda\. Did you mean lambda\?$"):
         priorloop.run("lamda=1")
+    with pytest.raises(priorloop.PriorloopError, match="interpolation"):
+        priorloop.run("hydra.run.dir=runs/${method}")
 
 
 def test_an_outside_methods_edits_and_errors_are_traced(digits):

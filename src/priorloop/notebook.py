@@ -115,6 +115,8 @@ def run(*overrides: str, folder: Folder = None, config_dir: Folder = None, quiet
     typed = [each.partition("=")[2] for each in overrides if key_of(each) in FOLDER_KEYS]
     now = f"{'multirun' if sweeping else 'outputs'}/{datetime.datetime.now():%Y-%m-%d/%H-%M-%S-%f}"
     folder = Path(folder or next(iter(typed), now)).expanduser()
+    if "${" in str(folder):
+        raise PriorloopError(f"{folder}: the folder's name cannot hold an interpolation here. Write it out.")
     arguments = [*(each for each in overrides if key_of(each) not in FOLDER_KEYS), f"{FOLDER_KEYS[sweeping]}={folder}"]
     arguments += ["-m"] * sweeping + [f"--config-dir={config_dir}"] * bool(config_dir)
     _train(["trainer.enable_progress_bar=false", *arguments], quiet)

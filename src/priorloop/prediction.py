@@ -52,7 +52,8 @@ class Predictions:
         """Whether each example seems to be of no known class. About 1 in 20 of those that are known seem so too."""
         if self.novelty is None:
             raise PriorloopError(
-                "none_of_these needs method=conjugate on texts or photos, no drift, and 20 examples or more."
+                "none_of_these needs method=conjugate on texts or photos, no drift, and 20 distinct examples, "
+                "with two or more a class."
             )
         return self.novelty > 0.95
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import zipfile
 from pathlib import Path
 
@@ -15,7 +16,8 @@ def digest(path: Path) -> str:
     if path.is_file():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    files = sorted(file for file in path.rglob("[!.]*") if file.is_file())
+    found = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    files = sorted(file for file in found if file.is_file() and not file.name.startswith("."))
     listing = [(file.relative_to(path).as_posix(), digest(file)) for file in files]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 

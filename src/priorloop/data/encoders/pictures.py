@@ -69,4 +69,6 @@ def _pictures(chunk: Chunk) -> Any:
             f"{chunk.source}: the model takes pictures. Give image files, Pillow images, "
             "or uint8 arrays of (height, width, channels)."
         )
+    if len(values.shape) == 3 and values.shape[2] in (3, 4):
+        raise PriorloopError(f"{chunk.source}: shape {values.shape} is that of one picture. Put it in a list.")
     return values
