@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from common import ROOT, fill_table
-from leaderboard import SEEDS, folder_of, summary
+from leaderboard import SEEDS, folder_of, runs_of
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -38,7 +38,7 @@ def main():
     others = {"Fashion": test_images(sys.argv[1]), "Omniglot": omniglot(sys.argv[2])}
     for row in ROWS:
         models = [priorloop.load(folder_of(row) / f"{seed}/model.ckpt") for seed in range(SEEDS)]
-        table.append([f"`{row}`", summary(row, "average_ece").percent()])
+        table.append([f"`{row}`", Estimate.of([each["average_ece"] for each in runs_of(row)]).percent()])
         for images in others.values():
             runs = [model.predict(np.concatenate([digits, images])) for model in models]
             for kind in KINDS:

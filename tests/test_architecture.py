@@ -68,3 +68,8 @@ def test_the_docs_show_the_example_method_as_it_is():
     page = (ROOT / "docs" / "architecture.md").read_text()
     for name in ("mas.py", "method/mas.yaml"):
         assert (ROOT / "examples" / "new_method" / name).read_text() in page
+
+
+def test_the_benchmarks_import_only_what_exists():
+    scripts = [path.stem for path in (ROOT / "benchmarks").glob("*.py") if "peer" not in path.stem]
+    subprocess.run([sys.executable, "-c", f"import {', '.join(scripts)}"], cwd=ROOT / "benchmarks", check=True)
