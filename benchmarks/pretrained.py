@@ -69,7 +69,8 @@ class Row:
         return [checkpoint.load(self.folder / str(seed) / "model.ckpt") for seed in SEEDS]
 
     def predict(self, stored):
-        return Predictor(stored).of_encoded([self.data.inputs[self.data.splits[0].test]])
+        rows = self.data.inputs[self.data.splits[0].test]
+        return Predictor(stored).of_encoded([rows], len(rows))
 
 
 def percent(values):

@@ -111,7 +111,7 @@ class Model:
             x, _ = _unpacked(x, schema)
         if isinstance(schema.encoder, RawEncoder):
             schema.encoder.check(rows := as_tensor(x))
-            return predictor.of_encoded([rows], weights)
+            return predictor.of_encoded([rows], len(rows), weights)
         return predictor(read_memory(x, None, schema.under(reading).request(False, reading)), reading, weights)
 
     def evaluate(

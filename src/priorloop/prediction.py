@@ -96,16 +96,23 @@ class Predictor:
             check_moves(chunk.source, schema, cells)
         step = self._rows * max(1, rows_per_chunk(schema.width) // self._rows)
         blocks = (cells.part(slice(start, start + step)) for start in range(0, len(chunk), step))
-        return self.of_encoded(map(schema.encoder.encode, blocks), class_weight)
+        return self.of_encoded(map(schema.encoder.encode, blocks), len(chunk), class_weight)
 
-    def of_encoded(self, blocks: Iterable[Tensor], class_weight: ClassWeight = None) -> Predictions:
+    def of_encoded(self, blocks: Iterable[Tensor], count: int, class_weight: ClassWeight = None) -> Predictions:
         weights = log_weights(
             class_weight or self._class_weight, self.schema.classes, self.schema.history.counts, bool(class_weight)
         )
         offsets = torch.tensor(weights)[self.outputs, None, None]
+        # Filled in place: small results kept between large passes would fragment the heap, and double the memory.
+        columns, done = list[Tensor](), 0
         with computing(self._work):
-            pieces = [self._measure(rows, offsets) for block in blocks for rows in block.split(self._rows)]
-        return Predictions(self.classes, *(torch.cat(each).numpy() for each in zip(*pieces, strict=True)))
+            for rows in (rows for block in blocks for rows in block.split(self._rows)):
+                measures = self._measure(rows, offsets)
+                columns = columns or [each.new_empty(count, *each.shape[1:]) for each in measures]
+                for column, measure in zip(columns, measures, strict=True):
+                    column[done : done + len(rows)] = measure
+                done += len(rows)
+        return Predictions(self.classes, *(column.numpy() for column in columns))
 
     def _measure(self, rows: Tensor, offsets: Tensor) -> list[Tensor]:
         samples = (self._sampler(inputs := rows.movedim(0, -1)[None])[0, self.outputs] + offsets).softmax(0)
