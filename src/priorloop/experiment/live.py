@@ -136,9 +136,10 @@ class Live:
         """For a caller that has had `encoder` study the chunk. Only its labels are read."""
         earlier, before = self.schema, self.checkpoint() if self.started and not self._exact else None
         labels, classes = self._number(chunk)
-        if self._source != chunk.source or chunk.label_type != earlier.label_type:
-            history = earlier.history.streamed(self._source, self.counts)
-            self.schema = replace(earlier.with_classes(earlier.classes, chunk), history=history)
+        if self._source != chunk.source:
+            self.schema = replace(earlier, history=earlier.history.streamed(self._source, self.counts))
+        if chunk.label_type != earlier.label_type:
+            self.schema = self.schema.with_classes(earlier.classes, chunk)
         grown = encoder.grown_by(cells)
         if grown is not self.schema.encoder or classes is not self.schema.classes:
             schema = replace(self.schema.with_classes(classes, chunk), encoder=grown)

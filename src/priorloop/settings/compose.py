@@ -108,7 +108,9 @@ def _compose(
         from priorloop.storage.checkpoint import load_config  # needs torch
 
         inherited = load_config(Path(init))
-    return hydra.compose("config", [*overrides, *_inherited_choices(inherited, typed)]), inherited
+    if (choices := _inherited_choices(inherited, typed)) or config is None:
+        config = hydra.compose("config", [*overrides, *choices])
+    return config, inherited
 
 
 def _settle(

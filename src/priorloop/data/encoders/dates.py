@@ -42,6 +42,8 @@ _UNIX_SECONDS = 6e8, 2.6e9
 _RECENT_DAYS = 14_610, 25_567
 """From 2010 to 2040."""
 _SERIAL_DAYS, _SERIAL_OF_1970 = (20_000, 60_000), 25_569
+_TELLING_DAYS = 15
+"""So many distinct days of the month can show that a short year comes first."""
 
 Cycles = dict[str, NDArray[np.int32]]
 """By cycle, each cell's place in it, or −1."""
@@ -93,9 +95,11 @@ class Written:
 
 def _end_in_days(texts: pa.Array) -> bool:
     """Whether dates of three pairs of digits run through a month in their last pair, and hardly vary in their first."""
+    if len(texts) < _TELLING_DAYS:  # which spares a stream's single rows the search
+        return False
     pairs = groups(texts, r"^(?P<first>\d\d)[-/.] ?(?:0?[1-9]|1[0-2])[-/.] ?(?P<last>\d\d?)\.?$").values()
     first, last = (np.unique(numbers[~np.isnan(numbers)]) for numbers in map(floats, pairs))
-    return bool(len(last) >= max(15, 3 * len(first)) and 28 <= last[-1] <= 31)
+    return bool(len(last) >= max(_TELLING_DAYS, 3 * len(first)) and 28 <= last[-1] <= 31)
 
 
 def _both_orders(text: str) -> tuple[float, float]:
