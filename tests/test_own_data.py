@@ -77,9 +77,11 @@ def test_an_update_of_one_known_class_is_learnt(wine, method):
 
 def test_features_on_any_scale_give_the_same_model(wine):
     x, y = wine.iloc[:, :-1].to_numpy(), wine.label
-    rescaled = x * 10.0 ** np.arange(-6, 7) + 1000
-    first, second = (priorloop.train(each, y, epochs=50).predict(each).probabilities for each in (x, rescaled))
-    np.testing.assert_allclose(first, second, atol=5e-3)  # the smallest column keeps only seven digits
+    rescaled = x * 10.0 ** np.arange(-6, 7)
+    tables = x, rescaled, rescaled + 1000
+    plain, scaled, shifted = (priorloop.train(each, y, epochs=50).predict(each).probabilities for each in tables)
+    np.testing.assert_allclose(plain, scaled, atol=1e-3)
+    np.testing.assert_allclose(plain, shifted, atol=5e-3)  # the shift rounds the small columns, and training adds to it
 
 
 def test_labels_come_back_as_they_were_spelt(wine):

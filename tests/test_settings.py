@@ -27,7 +27,7 @@ CONF = ROOT / "conf"
         ("hidden=100000000", "GB of memory"),
         ("samples=100000000", "GB of memory"),
         ("epochs=1.5", "epochs=1.5"),
-        ("activation=gelu", "'relu', 'tanh' or 'relu_tanh'"),
+        ("activation=gelu", "'sigmoid', 'relu', 'tanh' or 'relu_tanh'"),
         ("method=plain lambda=1", "method=plain does not use lambda"),
         ("method=kron samples=3", "method=kron does not use samples"),
         ("method=conjugate epochs=3", "method=conjugate does not use epochs"),
